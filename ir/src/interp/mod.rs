@@ -1,0 +1,59 @@
+//! Runs a kernel on the CPU, under the safe or the raw reading.
+//!
+//! It works out what is inside a buffer from concrete addresses, and shares no logic with the prover, which is
+//! tested against it.
+
+mod access;
+mod compile;
+mod execute;
+mod memory;
+mod report;
+mod schedule;
+mod tile;
+
+pub use report::{Breach, Fault, FaultKind, Illegal, Position, Report};
+
+use crate::{Arguments, Kernel, Launch, Refusal};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Reading {
+    /// An element outside reads as the fill, and a write to it is dropped.
+    #[default]
+    Safe,
+    /// Stops at the first access that the hardware could not do.
+    Raw,
+    /// Reads safe, and lists each site that is illegal raw. A read of unwritten memory is noted and gives zero.
+    KeepGoing,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    pub reading: Reading,
+    /// The run stops with [`FaultKind::StepLimit`] after about so many operations.
+    pub max_steps: u64,
+    /// Runs this block and no other.
+    pub only_block: Option<[u32; 3]>,
+}
+
+impl From<Reading> for Options {
+    fn from(reading: Reading) -> Self {
+        Self { reading, max_steps: crate::limits::INTERPRETER_STEPS, only_block: None }
+    }
+}
+
+/// Checks the contract, then runs the blocks one after another. The results are left in `arguments`.
+pub fn run(kernel: &Kernel, arguments: &mut Arguments, options: impl Into<Options>) -> Result<Report, Refusal> {
+    let (launch, options) = (Launch::with_arguments(kernel, arguments)?, options.into());
+    let program = compile::Program::new(kernel);
+    let mut machine = execute::Machine::new(kernel, &program, &launch, arguments, options);
+    let [width, height, depth] = launch.grid;
+    let outcome = match options.only_block {
+        Some(block) if (0..3).all(|axis| block[axis] < launch.grid[axis]) => machine.run_block(block),
+        Some(_) => Ok(()),
+        None => {
+            itertools::iproduct!(0..depth, 0..height, 0..width).try_for_each(|(z, y, x)| machine.run_block([x, y, z]))
+        }
+    };
+    let fault = outcome.err().map(|fault| *fault).or(machine.report.fault);
+    Ok(Report { illegal: machine.report.illegal, fault, steps: machine.steps })
+}

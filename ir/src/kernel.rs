@@ -1,0 +1,528 @@
+//! The IR: expressions in arenas, under a tree of statements.
+
+use std::ops::{Deref, Index};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::{Access, Annotation, Arena, Axis, Binary, Builtin, Id, Kind, Layout, Number, Op, Scalar, Span, Type, deep};
+
+pub type ExprId = Id<Expr>;
+pub type PlaceId = Id<Place>;
+pub type SymbolId = Id<Symbol>;
+pub type BufferId = Id<Buffer>;
+pub type Exprs = SmallVec<[ExprId; 4]>;
+pub type Name = Arc<str>;
+pub type Block = Vec<Stmt>;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Expr {
+    Int(i64),
+    /// Takes the float type that its use needs.
+    Float(f64),
+    Bool(bool),
+    Name(SymbolId),
+    Builtin(Builtin, Axis),
+    Apply(Op, Exprs),
+    Access(Access, PlaceId, Exprs),
+    /// `(let name = value; body)`
+    Let {
+        symbol: SymbolId,
+        value: ExprId,
+        body: ExprId,
+    },
+}
+
+/// A named value: a scalar parameter, a `let`, a `var`, a loop counter or an operand of a tile operator.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Symbol {
+    pub name: Name,
+    pub mutable: bool,
+    pub annotation: Option<Annotation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Space {
+    Global,
+    Shared,
+    Local,
+}
+
+/// Where a buffer's bits are.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Storage {
+    Own(Space),
+    /// In `parent`, from an offset in the parent's elements.
+    View {
+        parent: BufferId,
+        offset: Option<ExprId>,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Buffer {
+    pub name: Name,
+    pub storage: Storage,
+    pub element: Scalar,
+    pub dims: Exprs,
+    /// In elements. `None` is row-major.
+    pub strides: Option<Exprs>,
+    pub align: Option<u32>,
+    pub fill: Option<Number>,
+}
+
+impl Buffer {
+    /// A row-major buffer with no promises and no fill.
+    pub fn new(name: &str, storage: Storage, element: Scalar, dims: &[ExprId]) -> Self {
+        Self { name: name.into(), storage, element, dims: dims.into(), strides: None, align: None, fill: None }
+    }
+
+    /// What an element outside reads as.
+    pub fn fill_value(&self) -> i64 {
+        match self.fill {
+            Some(Number::Int(value)) if !self.element.is_float() => self.element.wrap(value),
+            fill => fill.and_then(|fill| fill.encode(self.element)).unwrap_or(0),
+        }
+    }
+
+    /// The bytes that its own storage is sure to be aligned to.
+    pub fn alignment(&self) -> u32 {
+        let least = match (self.storage, self.element.bits()) {
+            (Storage::Own(Space::Shared | Space::Local), _) => 16,
+            (_, 4) => 4,
+            (_, bits) => bits / 8,
+        };
+        least.max(self.align.unwrap_or(1))
+    }
+
+    /// The expressions of its declaration, in the order that they are evaluated.
+    pub fn operands(&self) -> impl Iterator<Item = ExprId> {
+        let offset = if let Storage::View { offset, .. } = self.storage { offset } else { None };
+        self.dims.iter().chain(self.strides.iter().flatten()).copied().chain(offset)
+    }
+
+    pub fn operands_mut(&mut self) -> impl Iterator<Item = &mut ExprId> {
+        let offset = if let Storage::View { offset, .. } = &mut self.storage { offset.as_mut() } else { None };
+        self.dims.iter_mut().chain(self.strides.iter_mut().flatten()).chain(offset)
+    }
+}
+
+/// `start`, or `start +: len`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Subscript {
+    pub start: ExprId,
+    pub len: Option<u32>,
+}
+
+impl From<ExprId> for Subscript {
+    fn from(start: ExprId) -> Self {
+        Self { start, len: None }
+    }
+}
+
+/// The `.f16[k +: 4]` of `A[i, j].f16[k +: 4]`: lanes of the flattened storage, counted from an element.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Run {
+    /// No wider than the buffer's element.
+    pub lane: Scalar,
+    pub at: Subscript,
+}
+
+/// One buffer operand of one access.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Place {
+    pub buffer: BufferId,
+    pub subscripts: SmallVec<[Subscript; 2]>,
+    pub run: Option<Run>,
+}
+
+impl Place {
+    /// Every subscript, the run's last.
+    pub fn all_subscripts(&self) -> impl Iterator<Item = &Subscript> {
+        self.subscripts.iter().chain(self.run.as_ref().map(|run| &run.at))
+    }
+
+    pub fn all_subscripts_mut(&mut self) -> impl Iterator<Item = &mut Subscript> {
+        self.subscripts.iter_mut().chain(self.run.as_mut().map(|run| &mut run.at))
+    }
+
+    pub fn operands(&self) -> impl Iterator<Item = ExprId> {
+        self.all_subscripts().map(|subscript| subscript.start)
+    }
+
+    /// The length of each slice.
+    pub fn shape(&self) -> impl Iterator<Item = u32> {
+        self.all_subscripts().filter_map(|subscript| subscript.len)
+    }
+
+    pub fn is_sliced(&self) -> bool {
+        self.shape().next().is_some()
+    }
+
+    pub fn lanes(&self) -> u32 {
+        self.shape().fold(1, u32::saturating_mul)
+    }
+}
+
+/// How a `cp.async` is written. Both operands of the pointer forms are runs from lane 0.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TransferForm {
+    Regions,
+    Elements(u32),
+    Bytes(u32),
+}
+
+/// A `cp.async`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Transfer {
+    pub destination: PlaceId,
+    pub source: PlaceId,
+    pub form: TransferForm,
+    /// The source size: how many lanes are read. The rest of the destination gets zeros.
+    pub take: Option<ExprId>,
+    pub zero_unless: Option<ExprId>,
+}
+
+/// `(left, right) => body`
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Operator {
+    pub left: SymbolId,
+    pub right: SymbolId,
+    pub body: ExprId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum TileKind {
+    Copy,
+    CopyAsync,
+    Scan(Operator),
+    Reduce(Operator),
+}
+
+/// An operation that the whole block runs together.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tile {
+    pub kind: TileKind,
+    pub destination: PlaceId,
+    pub source: PlaceId,
+}
+
+impl Tile {
+    pub fn operator(&self) -> Option<Operator> {
+        match self.kind {
+            TileKind::Scan(operator) | TileKind::Reduce(operator) => Some(operator),
+            TileKind::Copy | TileKind::CopyAsync => None,
+        }
+    }
+}
+
+/// The head of a `for`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Counter {
+    pub symbol: SymbolId,
+    pub start: ExprId,
+    pub end: ExprId,
+    pub step: Option<ExprId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum StmtKind {
+    /// The text after `//`. A trailing one stays on the line before it.
+    Comment {
+        text: Name,
+        trailing: bool,
+    },
+    BlankLine,
+    Declare(BufferId),
+    Let(SymbolId, ExprId),
+    Assign(SymbolId, ExprId),
+    Store(PlaceId, ExprId),
+    /// A call whose result is not used.
+    Eval(ExprId),
+    If(ExprId, Block, Block),
+    While(ExprId, Block),
+    For(Counter, Block),
+    Return,
+    Barrier,
+    Assume(ExprId),
+    Transfer(Transfer),
+    Commit,
+    Wait(u32),
+    Tile(Tile),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Stmt {
+    pub kind: StmtKind,
+    pub span: Span,
+}
+
+impl Stmt {
+    pub fn blocks(&self) -> impl Iterator<Item = &Block> {
+        let blocks = match &self.kind {
+            StmtKind::If(_, then, otherwise) => [Some(then), Some(otherwise)],
+            StmtKind::While(_, body) | StmtKind::For(_, body) => [Some(body), None],
+            _ => [None, None],
+        };
+        blocks.into_iter().flatten()
+    }
+
+    /// The places that the statement itself names, outside its expressions.
+    pub fn places(&self) -> SmallVec<[PlaceId; 2]> {
+        match self.kind {
+            StmtKind::Store(place, _) => [place].into_iter().collect(),
+            StmtKind::Transfer(Transfer { destination, source, .. })
+            | StmtKind::Tile(Tile { destination, source, .. }) => [destination, source].into(),
+            _ => SmallVec::new(),
+        }
+    }
+}
+
+/// Whether `test` holds for a statement of `block`, at any depth.
+pub fn any_stmt<'a>(block: &'a [Stmt], test: &mut impl FnMut(&'a Stmt) -> bool) -> bool {
+    deep(|| block.iter().any(|stmt| test(stmt) || stmt.blocks().any(|inner| any_stmt(inner, test))))
+}
+
+/// Visits the statements of `block` at every depth, in source order.
+pub fn each_stmt<'a>(block: &'a [Stmt], mut visit: impl FnMut(&'a Stmt)) {
+    any_stmt(block, &mut |stmt| {
+        visit(stmt);
+        false
+    });
+}
+
+/// The arenas of one kernel.
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub exprs: Arena<Expr>,
+    pub places: Arena<Place>,
+    pub symbols: Arena<Symbol>,
+    pub buffers: Arena<Buffer>,
+}
+
+macro_rules! index_pool {
+    ($($arena:ident: $item:ty),*) => {$(
+        impl Index<Id<$item>> for Pool {
+            type Output = $item;
+
+            fn index(&self, id: Id<$item>) -> &$item {
+                &self.$arena[id]
+            }
+        }
+    )*};
+}
+index_pool!(exprs: Expr, places: Place, symbols: Symbol, buffers: Buffer);
+
+impl Pool {
+    /// The direct operands of `expr`, left to right.
+    pub fn operands(&self, expr: ExprId) -> Exprs {
+        match &self[expr] {
+            Expr::Apply(_, operands) => operands.clone(),
+            Expr::Access(_, place, values) => self[*place].operands().chain(values.iter().copied()).collect(),
+            Expr::Let { value, body, .. } => Exprs::from_slice(&[*value, *body]),
+            _ => Exprs::new(),
+        }
+    }
+
+    /// The expressions that `stmt` evaluates outside its blocks, left to right.
+    pub fn stmt_operands(&self, stmt: &Stmt) -> Exprs {
+        let mut operands: Exprs = stmt.places().iter().flat_map(|&place| self[place].operands()).collect();
+        match stmt.kind {
+            StmtKind::Declare(buffer) => operands.extend(self[buffer].operands()),
+            StmtKind::Let(_, value)
+            | StmtKind::Assign(_, value)
+            | StmtKind::Store(_, value)
+            | StmtKind::Eval(value)
+            | StmtKind::If(value, ..)
+            | StmtKind::While(value, _)
+            | StmtKind::Assume(value) => operands.push(value),
+            StmtKind::For(counter, _) => operands.extend([counter.start, counter.end].into_iter().chain(counter.step)),
+            StmtKind::Transfer(transfer) => operands.extend(transfer.take.into_iter().chain(transfer.zero_unless)),
+            StmtKind::Tile(tile) => operands.extend(tile.operator().map(|operator| operator.body)),
+            _ => {}
+        }
+        operands
+    }
+
+    /// Whether `test` holds for a node of `expr`.
+    pub fn any_expr(&self, expr: ExprId, test: &mut impl FnMut(&Expr) -> bool) -> bool {
+        test(&self[expr]) || deep(|| self.operands(expr).iter().any(|&operand| self.any_expr(operand, test)))
+    }
+
+    /// Whether `test` holds for a node of an expression anywhere in `block`.
+    pub fn any_expr_in(&self, block: &[Stmt], test: &mut impl FnMut(&Expr) -> bool) -> bool {
+        any_stmt(block, &mut |stmt| self.stmt_operands(stmt).iter().any(|&operand| self.any_expr(operand, test)))
+    }
+
+    /// Whether skipping `expr`, or running it twice, could change a result.
+    pub fn has_effects(&self, expr: ExprId) -> bool {
+        self.any_expr(expr, &mut |node| match node {
+            Expr::Access(Access::Atomic(_), ..) | Expr::Apply(Op::Trap, _) => true,
+            node => node.is_collective(),
+        })
+    }
+
+    /// `expr` as a `+`, `-` or `*`, which `exact` works out without wrapping.
+    pub fn ring_node(&self, expr: ExprId) -> Option<(Binary, ExprId, ExprId)> {
+        match &self[expr] {
+            Expr::Apply(Op::Binary(op), operands) if op.is_ring() => Some((*op, operands[0], operands[1])),
+            _ => None,
+        }
+    }
+
+    /// What is left of `expr` under its [ring nodes](Self::ring_node), left to right.
+    pub fn ring_leaves(&self, expr: ExprId) -> Vec<ExprId> {
+        let (mut leaves, mut pending) = (Vec::new(), vec![expr]);
+        while let Some(next) = pending.pop() {
+            match self.ring_node(next) {
+                Some((_, a, b)) => pending.extend([b, a]),
+                None => leaves.push(next),
+            }
+        }
+        leaves
+    }
+
+    /// `buffer`, its parent, and so on to the buffer that owns the storage.
+    pub fn ancestry(&self, buffer: BufferId) -> impl Iterator<Item = BufferId> {
+        std::iter::successors(Some(buffer), |&buffer| match self[buffer].storage {
+            Storage::View { parent, .. } => Some(parent),
+            Storage::Own(_) => None,
+        })
+    }
+
+    pub fn root(&self, buffer: BufferId) -> BufferId {
+        self.ancestry(buffer).last().unwrap_or(buffer)
+    }
+
+    pub fn space(&self, buffer: BufferId) -> Space {
+        match self[buffer].storage {
+            Storage::Own(space) => space,
+            Storage::View { parent, .. } => self.space(parent),
+        }
+    }
+
+    /// The type of one lane of `place`.
+    pub fn lane_type(&self, place: &Place) -> Scalar {
+        place.run.map_or(self[place.buffer].element, |run| run.lane)
+    }
+
+    /// How many bits `place` covers.
+    pub fn bits(&self, place: &Place) -> u32 {
+        self.lane_type(place).bits().saturating_mul(place.lanes())
+    }
+}
+
+impl Expr {
+    /// Whether the threads of a warp run this node together.
+    pub fn is_collective(&self) -> bool {
+        matches!(self, Self::Apply(op, _) if op.is_collective())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Param {
+    Scalar(SymbolId, Scalar),
+    Buffer(BufferId),
+}
+
+/// Everything of a kernel that stands before its body.
+#[derive(Clone, Debug, Default)]
+pub struct Header {
+    pub name: Name,
+    /// The span of the name.
+    pub span: Span,
+    pub comments: Vec<Name>,
+    pub params: Vec<Param>,
+    pub grid: Exprs,
+    pub block: SmallVec<[u32; 3]>,
+    pub requires: Vec<ExprId>,
+}
+
+impl Header {
+    pub fn block_dim(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.block.get(axis).copied().unwrap_or(1))
+    }
+
+    pub fn threads(&self) -> u32 {
+        self.block.iter().product()
+    }
+
+    pub fn scalar_params(&self) -> impl Iterator<Item = (SymbolId, Scalar)> {
+        self.params.iter().filter_map(|param| match *param {
+            Param::Scalar(symbol, scalar) => Some((symbol, scalar)),
+            Param::Buffer(_) => None,
+        })
+    }
+
+    pub fn buffer_params(&self) -> impl Iterator<Item = BufferId> {
+        self.params.iter().filter_map(|param| if let Param::Buffer(buffer) = *param { Some(buffer) } else { None })
+    }
+}
+
+/// A verified kernel. Each expression and each place has one use. [`Builder`](crate::Builder) makes one.
+#[derive(Clone, Debug)]
+pub struct Kernel {
+    pub(crate) header: Header,
+    pub(crate) body: Block,
+    pub(crate) pool: Pool,
+    pub(crate) expr_types: Vec<Type>,
+    pub(crate) symbol_types: Vec<Type>,
+    pub(crate) constants: Vec<Option<i64>>,
+}
+
+impl Kernel {
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn name(&self) -> &str {
+        &self.header.name
+    }
+
+    pub fn body(&self) -> &Block {
+        &self.body
+    }
+
+    pub fn type_of(&self, expr: ExprId) -> Type {
+        self.expr_types[expr.index()]
+    }
+
+    pub fn symbol_type(&self, symbol: SymbolId) -> Type {
+        self.symbol_types[symbol.index()]
+    }
+
+    /// The value of an integer or bool that is the same in every launch and thread.
+    pub fn constant(&self, expr: ExprId) -> Option<i64> {
+        self.constants[expr.index()]
+    }
+
+    /// A constant, or the bits of a float literal.
+    pub fn literal(&self, expr: ExprId) -> Option<i64> {
+        match (&self[expr], self.type_of(expr).kind) {
+            (Expr::Float(value), Kind::Float(scalar)) => Number::Float(*value).encode(scalar),
+            _ => self.constant(expr),
+        }
+    }
+
+    /// The shape of a `shared` or `local` buffer.
+    pub fn fixed_layout(&self, buffer: BufferId) -> Layout {
+        Layout::of(&self[buffer], |size| self.constant(size).unwrap_or(0))
+    }
+}
+
+impl Deref for Kernel {
+    type Target = Pool;
+
+    fn deref(&self) -> &Pool {
+        &self.pool
+    }
+}
+
+/// The kernels of one file.
+#[derive(Clone, Debug, Default)]
+pub struct Module {
+    pub kernels: Vec<Kernel>,
+    /// The comments after the last kernel.
+    pub comments: Vec<Name>,
+}

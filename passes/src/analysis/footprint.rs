@@ -1,0 +1,245 @@
+//! The raw rules of every access, as expressions. This is the one place where bounds are derived.
+//!
+//! Each condition is both what the prover is asked and what a guard tests, so a fresh analysis finds a guard's
+//! conditions among its facts. A condition's arithmetic may rely on the conditions before it, and then cannot wrap.
+
+use smallvec::SmallVec;
+use tileguard_ir::*;
+
+use super::{Analysis, Usage};
+use crate::prover::{Interval, Term};
+
+/// Which raw rule a condition states.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    Size,
+    /// No view on the way to the storage is empty.
+    Shape,
+    Lower(usize),
+    Upper(usize),
+    /// A run is within the flattened extent.
+    Extent,
+    /// A view's elements are within its parents.
+    Parent,
+    Contiguous,
+    Aligned,
+    SourceSize,
+    Granule,
+}
+
+impl Rule {
+    /// Whether breaking it puts an element outside.
+    pub fn is_bound(self) -> bool {
+        matches!(self, Self::Shape | Self::Lower(_) | Self::Upper(_) | Self::Extent | Self::Parent)
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Condition {
+    pub rule: Rule,
+    pub test: ExprId,
+    pub goal: Term,
+}
+
+pub type Conditions = SmallVec<[Condition; 6]>;
+
+impl Analysis<'_> {
+    /// What makes an access legal: groups of conditions, each of which counts only if the premises so far hold.
+    pub(crate) fn requirements(&mut self, place: &Place, usage: Usage) -> SmallVec<[(Option<ExprId>, Conditions); 1]> {
+        let mut conditions = Conditions::new();
+        let is_transfer = matches!(usage, Usage::TransferSource(_) | Usage::TransferDestination);
+        if matches!(usage, Usage::TileSource | Usage::TileDestination) {
+            return [(None, self.bounds(place, None))].into();
+        }
+        if !self.has_legal_size(place, is_transfer) {
+            let never = self.b.expr(Expr::Bool(false));
+            conditions.push(self.condition(Rule::Size, never));
+            return [(None, conditions)].into();
+        }
+        let (live, take) = if let Usage::TransferSource(it) = usage { (it.zero_unless, it.take) } else { (None, None) };
+        let mut conditions = self.bounds(place, take);
+        conditions.extend(self.contiguous(place));
+        conditions.extend(self.aligned(place, self.b.bits(place) / 8));
+        let Some(take) = take else { return [(live, conditions)].into() };
+        conditions.extend(self.granule(place));
+        let reads = self.b.compare_int(Compare::Gt, take, 0);
+        [(live, self.source_size(place, take)), (Some(reads), conditions)].into_iter().collect()
+    }
+
+    pub(crate) fn has_legal_size(&self, place: &Place, is_transfer: bool) -> bool {
+        let bits = self.b.bits(place);
+        (!place.is_sliced() && !is_transfer)
+            || (bits.is_power_of_two() && (if is_transfer { 32 } else { 8 }..=128).contains(&bits))
+    }
+
+    fn condition(&mut self, rule: Rule, test: ExprId) -> Condition {
+        Condition { rule, test, goal: self.term(test) }
+    }
+
+    /// Adds `a op b`, unless it is true on its face.
+    pub(super) fn require(&mut self, conditions: &mut Conditions, rule: Rule, a: ExprId, op: Compare, b: ExprId) {
+        let (x, y) = (self.term(a), self.term(b));
+        if self.prover.terms.compare(op, x, y) != Term::TRUE {
+            let test = self.b.compare(op, a, b);
+            conditions.push(self.condition(rule, test));
+        }
+    }
+
+    pub(super) fn require_at_least(&mut self, conditions: &mut Conditions, rule: Rule, least: i64, value: ExprId) {
+        let least = self.b.int(least);
+        self.require(conditions, rule, least, Compare::Le, value);
+    }
+
+    /// That every element is inside. With `count`, which is from 1 to all, that so many first lanes are.
+    pub(crate) fn bounds(&mut self, place: &Place, count: Option<ExprId>) -> Conditions {
+        let mut conditions = Conditions::new();
+        let buffer = self.b[place.buffer].clone();
+        let is_view = matches!(buffer.storage, Storage::View { .. });
+        if is_view {
+            self.shapes(place.buffer, &mut conditions);
+        }
+        // A run that goes forward in a plain list is a slice of it.
+        let forward = place.run.filter(|_| buffer.dims.len() == 1 && buffer.strides.is_none() && count.is_none());
+        let reach = forward.and_then(|run| match self.b[run.at.start] {
+            Expr::Int(start @ 0..=0xffff) => {
+                Some(((start as u32 + place.lanes()) * run.lane.bits()).div_ceil(buffer.element.bits()))
+            }
+            _ => None,
+        });
+        for (axis, (subscript, &dim)) in place.subscripts.iter().zip(&buffer.dims).enumerate() {
+            self.require_at_least(&mut conditions, Rule::Lower(axis), 0, subscript.start);
+            let len = subscript.len.or(reach).unwrap_or(1);
+            if len == 1 {
+                self.require(&mut conditions, Rule::Upper(axis), subscript.start, Compare::Lt, dim);
+                continue;
+            }
+            // `start + len <= dim` could wrap. `dim - len` cannot, unless a view's dimension is hugely negative.
+            if is_view && self.range(dim).lo < Interval::I64.lo + i128::from(len) {
+                self.require_at_least(&mut conditions, Rule::Shape, 0, dim);
+            }
+            let last_start = match count {
+                Some(count) if subscript.len.is_some() => self.b.binary(Binary::Sub, dim, count),
+                _ => self.b.offset(dim, -i64::from(len)),
+            };
+            self.require(&mut conditions, Rule::Upper(axis), subscript.start, Compare::Le, last_start);
+        }
+        let has_own_extent = place.run.is_some() && reach.is_none();
+        if has_own_extent || is_view {
+            let (first, end) = self.flat_range(place, count);
+            if let Some(run) = place.run.filter(|_| has_own_extent) {
+                let start = self.range(run.at.start);
+                if start.lo < 0 {
+                    self.require_order(&mut conditions, Rule::Extent, None, first);
+                }
+                // A run that ends with its first element has nothing to add to the axes.
+                if start.hi > 0 || self.b.bits(place) > buffer.element.bits() {
+                    let extent = self.extent(place.buffer);
+                    self.require_order(&mut conditions, Rule::Extent, Some(end), extent);
+                }
+            }
+            for (first, end, extent) in self.in_parents(place.buffer, first, end) {
+                self.require_order(&mut conditions, Rule::Parent, None, first);
+                self.require_order(&mut conditions, Rule::Parent, Some(end), extent);
+            }
+        }
+        conditions
+    }
+
+    /// That [`Self::extent`] is right for each parent of a view, and that no stride is negative.
+    fn shapes(&mut self, view: BufferId, conditions: &mut Conditions) {
+        for id in self.b.ancestry(view).collect::<SmallVec<[_; 4]>>() {
+            let Buffer { storage, dims, strides, .. } = self.b[id].clone();
+            let is_view = matches!(storage, Storage::View { .. });
+            if id != view && (is_view || strides.is_some()) {
+                dims.iter().for_each(|&dim| self.require_at_least(conditions, Rule::Shape, 1, dim));
+            }
+            for &stride in strides.iter().flatten().filter(|_| is_view) {
+                self.require_at_least(conditions, Rule::Shape, 0, stride);
+            }
+        }
+    }
+
+    /// That the lanes follow each other in memory.
+    pub(crate) fn contiguous(&mut self, place: &Place) -> Conditions {
+        let mut conditions = Conditions::new();
+        if let Some(axis) = place.subscripts.iter().position(|subscript| subscript.len > Some(1)) {
+            let Buffer { dims, strides, .. } = self.b[place.buffer].clone();
+            let one = self.b.int(1);
+            // A row-major stride is the product of the later dimensions.
+            for &factor in strides.as_ref().map_or(&dims[axis + 1..], |strides| &strides[axis..=axis]) {
+                self.require(&mut conditions, Rule::Contiguous, factor, Compare::Eq, one);
+            }
+        }
+        conditions
+    }
+
+    /// That the first lane's address is a multiple of `bytes`, unless it must be.
+    pub(crate) fn aligned(&mut self, place: &Place, bytes: u32) -> Option<Condition> {
+        let buffer = &self.b[place.buffer];
+        let lane_bits = self.b.lane_type(place).bits();
+        if bytes == 0 || (matches!(buffer.storage, Storage::Own(_)) && bytes * 8 <= lane_bits) {
+            return None;
+        }
+        // A subscript that only moves by whole multiples is left out, so the test can move out of more loops.
+        let mut start = place.clone();
+        let moves = self.subscript_offsets(place);
+        for (subscript, moves) in start.all_subscripts_mut().zip(moves) {
+            let is_neutral = self.prover.terms.known(moves).zeros > bytes.trailing_zeros();
+            *subscript = if is_neutral { self.b.int(0) } else { subscript.start }.into();
+        }
+        start.run = start.run.filter(|run| self.b[run.at.start] != Expr::Int(0));
+        let start = self.b.place(start);
+        let test = self.b.access(Access::Aligned(bytes), start, &[]);
+        Some(self.condition(Rule::Aligned, test))
+    }
+
+    fn source_size(&mut self, place: &Place, take: ExprId) -> Conditions {
+        let mut conditions = Conditions::new();
+        let (zero, all) = (self.b.int(0), self.b.int(place.lanes().into()));
+        self.require(&mut conditions, Rule::SourceSize, zero, Compare::Le, take);
+        self.require(&mut conditions, Rule::SourceSize, take, Compare::Le, all);
+        if self.b.lane_type(place).bits() < 8 {
+            let odd = self.b.binary_int(Binary::Rem, take, 2);
+            self.require(&mut conditions, Rule::SourceSize, odd, Compare::Eq, zero);
+        }
+        conditions
+    }
+
+    /// That all lanes are within the root's storage, given that the first is inside and that they are contiguous.
+    fn granule(&mut self, place: &Place) -> Conditions {
+        let mut conditions = Conditions::new();
+        let mut run = place.clone();
+        if run.run.is_none() {
+            run.subscripts.iter_mut().for_each(|subscript| subscript.len = None);
+            let at = Subscript { start: self.b.int(0), len: Some(place.lanes()) };
+            run.run = Some(Run { lane: self.b.lane_type(place), at });
+        }
+        let (first, end) = self.flat_range(&run, None);
+        let (_, end, extent) =
+            self.in_parents(place.buffer, first, end).pop().unwrap_or_else(|| (first, end, self.extent(place.buffer)));
+        self.require_order(&mut conditions, Rule::Granule, Some(end), extent);
+        conditions
+    }
+
+    /// The part of `place` that covers so many bits from `first_bit`. One lane comes without a slice, and a part of
+    /// one lane as a run of raw bits.
+    pub(crate) fn piece(&mut self, place: &Place, first_bit: u32, bits: u32) -> Place {
+        let (mut piece, lane_bits) = (place.clone(), self.b.lane_type(place).bits());
+        let lanes = bits / lane_bits;
+        for subscript in piece.all_subscripts_mut().filter(|subscript| subscript.len.is_some()) {
+            // If this wraps, it goes from past every end to below every start.
+            let start = self.b.offset(subscript.start, (first_bit / lane_bits).into());
+            *subscript = Subscript { start, len: (lanes > 1).then_some(lanes) };
+        }
+        if bits < lane_bits {
+            let whole_lanes = piece.run.map_or_else(|| self.b.int(0), |run| run.at.start);
+            let parts = self.b.binary_int(Binary::Mul, whole_lanes, (lane_bits / bits).into());
+            let at = self.b.offset(parts, (first_bit % lane_bits / bits).into()).into();
+            piece.run = Some(Run { lane: Scalar::raw(bits), at });
+        }
+        piece.run = piece.run.filter(|run| {
+            run.at.len.is_some() || run.lane != self.b[place.buffer].element || self.b[run.at.start] != Expr::Int(0)
+        });
+        piece
+    }
+}

@@ -1,0 +1,206 @@
+//! Finds what holds of `var`s at the head of each loop.
+//!
+//! It guesses freely, assumes all guesses, and drops each that does not hold on entry or after a round. Once
+//! nothing more is dropped, the rest hold by induction. A bad guess costs time, and nothing else.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tileguard_ir::{Binary, Compare};
+
+use super::Analysis;
+use crate::prover::{Budget, Context, Interval, Node, Term, Terms};
+
+const MAX_GUESSES: usize = 160;
+/// Relations are guessed among so many `var`s of one loop.
+const MAX_RELATED: usize = 6;
+/// How much of a term is read for hints.
+const MAX_TERMS: usize = 256;
+
+/// A value that a loop changes.
+#[derive(Clone, Copy)]
+pub(super) struct Carried {
+    pub head: Term,
+    pub entry: Term,
+    pub next: Term,
+}
+
+pub(super) struct Loop {
+    pub invariant: Term,
+    pub entry: Context,
+    /// The facts at the end of a round.
+    pub back: Context,
+    /// Unknowns older than this keep their value in the loop.
+    pub born: Term,
+    /// Unknowns older than this have a value at the head.
+    pub body_born: Term,
+    /// How many rounds are done.
+    pub trips: Term,
+    /// For a `for` loop, the value that the counter is about to take, and its end.
+    pub counter: Option<(Term, Term)>,
+    pub carried: Vec<Carried>,
+    /// What a round has tested by its end.
+    pub tests: Term,
+}
+
+/// A guess at the head, on entry, and after a round.
+#[derive(Clone, Copy)]
+struct Guess([Term; 3]);
+
+impl Analysis<'_> {
+    pub(super) fn find_invariants(&mut self) {
+        if self.loops.is_empty() {
+            return;
+        }
+        let goals = self.sites.clone().into_iter().flat_map(|site| self.obligations(site)).map(|it| it.condition.goal);
+        let goals = goals.unique().collect_vec();
+        let mut guesses = self.loops.iter().map(|it| it.guesses(&mut self.prover.terms, &goals)).collect_vec();
+        let heads = |guesses: &[Guess]| guesses.iter().map(|guess| guess.0[0]).collect();
+        for (it, guesses) in self.loops.iter().zip(&guesses) {
+            self.prover.define(it.invariant, heads(guesses));
+        }
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for (it, guesses) in self.loops.iter().zip(&mut guesses) {
+                for (context, stage) in [(it.entry, 1), (it.back, 2)] {
+                    let before = guesses.len();
+                    guesses.retain(|guess| self.prover.proves(context, guess.0[stage], Budget::MEDIUM));
+                    if guesses.len() < before {
+                        self.prover.define(it.invariant, heads(guesses));
+                        has_changed = true;
+                    }
+                }
+            }
+        }
+    }
+
+    /// The statements that the induction rests on, for an oracle to check.
+    pub fn invariant_obligations(&mut self) -> Vec<(Context, Term)> {
+        let terms = &mut self.prover.terms;
+        let of_loop = |it: &Loop| {
+            let guesses = it.instances(terms, terms.operands(it.invariant).to_vec());
+            guesses.into_iter().flat_map(|Guess([_, first, next])| [(it.entry, first), (it.back, next)]).collect_vec()
+        };
+        self.loops.iter().flat_map(of_loop).collect()
+    }
+}
+
+impl Loop {
+    fn is_fixed(&self, terms: &Terms, term: Term) -> bool {
+        terms.known(term).newest < self.born
+    }
+
+    fn instances(&self, terms: &mut Terms, guesses: Vec<Term>) -> Vec<Guess> {
+        let one_more = terms.exact(Binary::Add, self.trips, Term::ONE);
+        let mut first: FxHashMap<_, _> =
+            self.carried.iter().map(|it| (it.head, it.entry)).chain([(self.trips, Term::ZERO)]).collect();
+        let mut next: FxHashMap<_, _> =
+            self.carried.iter().map(|it| (it.head, it.next)).chain([(self.trips, one_more)]).collect();
+        guesses
+            .into_iter()
+            .map(|guess| Guess([guess, terms.substitute(guess, &mut first), terms.substitute(guess, &mut next)]))
+            .collect()
+    }
+
+    fn guesses(&self, terms: &mut Terms, goals: &[Term]) -> Vec<Guess> {
+        let mut guesses = Vec::new();
+        self.carried.iter().for_each(|&var| self.guess_from_steps(terms, var, &mut guesses));
+        let changing = goals.iter().copied().filter(|&goal| !self.is_fixed(terms, goal));
+        let hints =
+            [self.tests].into_iter().chain(self.carried.iter().map(|var| var.next)).chain(changing).collect_vec();
+        for hint in
+            hints.iter().flat_map(|&hint| terms.subterms(&[hint], MAX_TERMS)).unique().take(8 * MAX_TERMS).collect_vec()
+        {
+            self.guess_from_test(terms, hint, &mut guesses);
+        }
+        for (a, b) in self.carried.iter().take(MAX_RELATED).tuple_combinations() {
+            guesses.extend(ORDERS.map(|op| terms.compare(op, a.head, b.head)));
+            for op in [Binary::Add, Binary::Sub] {
+                let (now, at_first) = (terms.exact(op, a.head, b.head), terms.exact(op, a.entry, b.entry));
+                guesses.extend([Compare::Le, Compare::Ge].map(|op| terms.compare(op, now, at_first)));
+            }
+        }
+        let guesses = guesses.into_iter().unique().filter(|&guess| terms.range(guess) == Interval::BOOL).collect();
+        let mut guesses = self.instances(terms, guesses);
+        guesses.retain(|guess| guess.0.iter().all(|&stage| terms.range(stage).hi == 1));
+        guesses.truncate(MAX_GUESSES);
+        guesses
+    }
+
+    /// Guesses from the values that a round can give `var`.
+    fn guess_from_steps(&self, terms: &mut Terms, var: Carried, guesses: &mut Vec<Term>) {
+        let (mut bounds, mut steps) = (vec![var.entry, Term::ZERO], Vec::new());
+        for outcome in outcomes(terms, var.next) {
+            match terms.node(outcome) {
+                _ if outcome == var.head => steps.push(Term::ZERO),
+                Node::Wrapping(Binary::Add, a, b) if a == var.head || b == var.head => {
+                    steps.push(if a == var.head { b } else { a })
+                }
+                Node::Wrapping(Binary::Sub, a, b) if a == var.head => {
+                    steps.push(terms.binary(Binary::Sub, Term::ZERO, b))
+                }
+                _ if self.is_fixed(terms, outcome) => bounds.push(outcome),
+                _ => {
+                    let range = terms.range(outcome);
+                    bounds.extend([range.lo, range.hi].map(|end| terms.constant(end as i64)));
+                    bounds.extend(self.counter.iter().flat_map(|&(position, end)| [position, end]));
+                }
+            }
+        }
+        for bound in bounds {
+            guesses.extend(ORDERS.map(|op| terms.compare(op, var.head, bound)));
+        }
+        let is_steady = steps.len() == 1 && self.is_fixed(terms, steps[0]);
+        let sizes = steps.iter().map(|&step| terms.range(step)).reduce(Interval::hull);
+        let rates = match sizes {
+            _ if is_steady => vec![(Compare::Eq, steps[0])],
+            Some(sizes) => {
+                vec![(Compare::Ge, terms.constant(sizes.lo as i64)), (Compare::Le, terms.constant(sizes.hi as i64))]
+            }
+            None => Vec::new(),
+        };
+        for (op, rate) in rates {
+            let distance = terms.exact(Binary::Mul, self.trips, rate);
+            let reached = terms.exact(Binary::Add, var.entry, distance);
+            guesses.push(terms.compare(op, var.head, reached));
+        }
+        // Alignment: what divides the first value and every step divides every value.
+        let zeros = steps.iter().chain([&var.entry]).map(|&term| terms.known(term).zeros).min().unwrap_or(0);
+        let powers = if steps.is_empty() { 1..=zeros.min(4) } else { zeros.clamp(1, 10)..=zeros.min(10) };
+        guesses.extend(powers.map(|power| terms.is_multiple(var.head, 1 << power)));
+    }
+
+    /// Guesses from a comparison that the kernel makes, or that one of its accesses needs.
+    fn guess_from_test(&self, terms: &mut Terms, test: Term, guesses: &mut Vec<Term>) {
+        let (Node::AtMost(a, b) | Node::Equal(a, b)) = terms.node(test) else { return };
+        let parts = terms.subterms(&[test], MAX_TERMS);
+        let vars = self.carried.iter().filter(|var| parts.contains(&var.head)).collect_vec();
+        if !vars.is_empty() && terms.known(test).newest < self.body_born {
+            // A loop that runs while `a <= b` often ends one past that.
+            let (above, below) = (terms.exact(Binary::Add, b, Term::ONE), terms.exact(Binary::Sub, b, Term::ONE));
+            guesses.extend([test, terms.compare(Compare::Le, a, above), terms.compare(Compare::Ge, a, below)]);
+            guesses.extend(ORDERS.map(|op| terms.compare(op, a, b)));
+        }
+        for (var, bound) in
+            itertools::iproduct!(vars, [a, b]).filter(|&(_, bound)| self.is_fixed(terms, bound)).collect_vec()
+        {
+            guesses.extend(ORDERS.map(|op| terms.compare(op, var.head, bound)));
+        }
+    }
+}
+
+const ORDERS: [Compare; 4] = [Compare::Le, Compare::Ge, Compare::Lt, Compare::Gt];
+
+/// The terms that a tree of choices chooses among.
+fn outcomes(terms: &Terms, term: Term) -> Vec<Term> {
+    let (mut outcomes, mut pending) = (Vec::new(), vec![term]);
+    for _ in 0..MAX_TERMS {
+        match pending.pop().map(|next| (next, terms.node(next))) {
+            Some((_, Node::Choice(_, a, b) | Node::Wrapping(Binary::Min | Binary::Max, a, b))) => {
+                pending.extend([a, b])
+            }
+            Some((outcome, _)) => outcomes.push(outcome),
+            None => break,
+        }
+    }
+    outcomes.into_iter().unique().collect()
+}

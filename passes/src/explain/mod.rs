@@ -1,0 +1,74 @@
+//! Verdicts for people: what is not proved, a launch that shows it, and a contract that would mend it.
+
+mod suggest;
+mod witness;
+
+use std::sync::Arc;
+
+pub use suggest::Suggestion;
+use tileguard_ir::interp::Illegal;
+use tileguard_ir::*;
+
+use crate::analysis::{Analysis, Rule, Usage};
+
+/// A launch that was replayed, and the illegal access that it made.
+#[derive(Clone, Debug)]
+pub struct Witness {
+    pub scalars: Vec<i64>,
+    /// For each buffer parameter, its contents, or `None` for zeros.
+    pub buffers: Arc<[Option<Elements>]>,
+    pub access: Illegal,
+}
+
+#[derive(Clone, Debug)]
+pub enum Verdict {
+    Proved,
+    Unsafe(Witness),
+    Unknown,
+}
+
+#[derive(Clone, Debug)]
+pub struct SiteReport {
+    pub place: PlaceId,
+    pub usage: Usage,
+    pub verdict: Verdict,
+    /// Each rule that is not proved, with its condition as source text.
+    pub open: Vec<(Rule, String)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// In source order.
+    pub sites: Vec<SiteReport>,
+    pub suggestion: Option<Suggestion>,
+}
+
+impl Report {
+    pub fn is_proved(&self) -> bool {
+        self.sites.iter().all(|site| matches!(site.verdict, Verdict::Proved))
+    }
+}
+
+/// Gives each site of `kernel` a verdict.
+pub fn check(kernel: &Kernel) -> Result<Report> {
+    let mut analysis = Analysis::new(kernel);
+    let (verdicts, sites) = (analysis.verdicts()?, analysis.sites.clone());
+    let open: Vec<_> = sites
+        .iter()
+        .zip(&verdicts)
+        .map(|(&site, &is_proved)| if is_proved { Vec::new() } else { analysis.open_obligations(site) })
+        .collect();
+    let witnesses = witness::find(&mut analysis, &open);
+    let report =
+        |(site, is_proved, open, witness): (&crate::analysis::Site, bool, &Vec<_>, Option<Witness>)| SiteReport {
+            place: site.place,
+            usage: site.usage,
+            verdict: if is_proved { Verdict::Proved } else { witness.map_or(Verdict::Unknown, Verdict::Unsafe) },
+            open: open
+                .iter()
+                .map(|it: &crate::analysis::Obligation| (it.condition.rule, analysis.b.show(it.condition.test)))
+                .collect(),
+        };
+    let sites = itertools::izip!(&sites, verdicts, &open, witnesses).map(report).collect();
+    Ok(Report { sites, suggestion: suggest::suggest(&mut analysis, &open.concat()) })
+}

@@ -1,0 +1,181 @@
+//! Looks for a contract under which every site is proved, and which rules out few launches.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tileguard_ir::*;
+
+use crate::analysis::{Analysis, Nameable, Obligation};
+use crate::prover::{Budget, Context, Model, Node, Term};
+
+/// How many launches are drawn to compare how much two conditions admit.
+const SAMPLES: usize = 512;
+const MAX_CLAUSES: usize = 24;
+
+/// A condition on the scalar parameters under which a kernel needs no guard.
+#[derive(Clone, Debug)]
+pub struct Suggestion {
+    /// The kernel with the condition as its last `requires`. Every site of it is proved.
+    pub kernel: Kernel,
+    /// An expression of [`Self::kernel`].
+    pub condition: ExprId,
+}
+
+impl Suggestion {
+    /// Whether a launch may use [`Self::kernel`]. `scalars` has one value for each scalar parameter.
+    pub fn admits(&self, scalars: &[i64]) -> bool {
+        Launch::new(&self.kernel, scalars).is_ok()
+    }
+}
+
+impl std::fmt::Display for Suggestion {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.kernel.show(self.condition))
+    }
+}
+
+struct Chooser<'a, 'k> {
+    a: &'a mut Analysis<'k>,
+    names: Nameable,
+    samples: Vec<Model>,
+    admitted: FxHashMap<Term, usize>,
+    clauses: Vec<Term>,
+}
+
+pub(super) fn suggest(a: &mut Analysis, open: &[Obligation]) -> Option<Suggestion> {
+    let names = a.nameable_params();
+    (!open.is_empty() && !names.is_empty()).then_some(())?;
+    let mut chooser =
+        Chooser { samples: samples(&names), a, names, admitted: FxHashMap::default(), clauses: Vec::new() };
+    // In unrolled code the last access needs the most, and then covers the others.
+    open.iter().rev().try_for_each(|obligation| chooser.cover(obligation))?;
+    chooser.clauses.reverse();
+    chooser.drop_needless(open);
+    let Chooser { a, names, clauses, .. } = chooser;
+    let clauses = clauses.into_iter().map(|clause| a.expression_for(clause, true, &names)).collect_vec();
+    let mut bound = a.b.clone();
+    let condition = bound.all(clauses)?;
+    bound.header.requires.push(condition);
+    bound.body = a.kernel.body().clone();
+    let kernel = bound.finish().ok()?;
+    Analysis::new(&kernel).verdicts().ok()?.into_iter().all(|is_proved| is_proved).then_some(())?;
+    Some(Suggestion { condition: *kernel.header().requires.last()?, kernel })
+}
+
+/// Launches as people make them: small sizes, round sizes and the rest.
+fn samples(names: &Nameable) -> Vec<Model> {
+    let (mut random, params) = (fastrand::Rng::with_seed(0), names.keys().copied().sorted().collect_vec());
+    let mut value = || match random.u8(..3) {
+        0 => random.i128(-1..12),
+        1 => random.i128(1..8) << random.u32(..12),
+        _ => random.i128(0..3000),
+    };
+    (0..SAMPLES).map(|_| Model::new(params.iter().map(|&param| (param, value())))).collect()
+}
+
+impl Chooser<'_, '_> {
+    fn with(&mut self, context: Context, clauses: &[Term]) -> Context {
+        clauses.iter().fold(context, |context, &clause| self.a.prover.assume(context, clause))
+    }
+
+    fn covers(&mut self, clauses: &[Term], obligation: &Obligation) -> bool {
+        let context = self.with(obligation.context, clauses);
+        self.a.prover.proves(context, obligation.condition.goal, Budget::FULL)
+    }
+
+    /// Adds the weakest condition that proves the obligation and still lets a launch reach it.
+    fn cover(&mut self, obligation: &Obligation) -> Option<()> {
+        let known = self.clauses.clone();
+        if self.covers(&known, obligation) {
+            return Some(());
+        }
+        let candidates = self
+            .candidates(obligation)
+            .into_iter()
+            .unique()
+            .map(|clauses| (self.rank(&clauses), clauses))
+            .sorted()
+            .collect_vec();
+        let mut enough = Vec::new();
+        for (_, clauses) in candidates {
+            let all = [&known[..], &clauses].concat();
+            let launches = self.with(self.a.contract, &all);
+            if !self.covers(&all, obligation) || self.a.prover.proves(launches, Term::FALSE, Budget::MEDIUM) {
+                continue;
+            }
+            let reaches = self.with(obligation.context, &all);
+            let is_vacuous = self.a.prover.proves(reaches, Term::FALSE, Budget::MEDIUM);
+            enough.push(clauses);
+            if !is_vacuous {
+                enough.reverse();
+                break;
+            }
+        }
+        self.clauses.extend(enough.first()?);
+        for at in (0..known.len()).rev() {
+            let older = self.clauses.remove(at);
+            let others = self.with(self.a.contract, &self.clauses.clone());
+            if !self.a.prover.proves(others, older, Budget::SMALL) {
+                self.clauses.insert(at, older);
+            }
+        }
+        (self.clauses.len() <= MAX_CLAUSES).then_some(())
+    }
+
+    fn drop_needless(&mut self, open: &[Obligation]) {
+        for at in (0..self.clauses.len()).rev() {
+            let mut others = self.clauses.clone();
+            others.remove(at);
+            if !others.is_empty() && open.iter().all(|obligation| self.covers(&others, obligation)) {
+                self.clauses = others;
+            }
+        }
+    }
+
+    /// Conditions that admit more come first, and of those the shorter.
+    fn rank(&mut self, clauses: &[Term]) -> (std::cmp::Reverse<usize>, usize) {
+        let terms = &mut self.a.prover.terms;
+        let all = terms.all(clauses.iter().copied());
+        let count = || self.samples.iter_mut().map(|sample| usize::from(sample.holds(terms, all))).sum();
+        (std::cmp::Reverse(*self.admitted.entry(all).or_insert_with(count)), terms.subterms(&[all], 256).len())
+    }
+
+    /// The goal at its worst case, round or positive sizes, and both together.
+    fn candidates(&mut self, obligation: &Obligation) -> Vec<Vec<Term>> {
+        let goal = obligation.condition.goal;
+        let mut candidates = Vec::from_iter(self.a.project(goal, &self.names));
+        let mut roots = vec![goal];
+        roots.extend(self.a.prover.all_facts(obligation.context));
+        let parts = self.a.prover.terms.subterms(&roots, 256);
+        let in_goal = self.a.prover.terms.subterms(&[goal], 256);
+        let sizes = parts
+            .iter()
+            .filter_map(|&part| self.a.prover.terms.as_constant(part))
+            .filter(|size| (3..=4096).contains(size));
+        let moduli = (1..=8).map(|power| 1 << power).chain(sizes).unique().take(24).collect_vec();
+        let mut simple = Vec::new();
+        for &part in &parts {
+            let is_small = self.a.prover.terms.subterms(&[part], 16).len() < 12;
+            let can_name = is_small && self.a.can_name(part, &self.names);
+            let terms = &mut self.a.prover.terms;
+            match terms.node(part) {
+                Node::Unknown(_) if can_name && in_goal.contains(&part) => {
+                    simple.extend(moduli.iter().map(|&modulus| terms.is_multiple(part, modulus)));
+                    simple.extend([0, 1].map(|least| terms.compare_constant(Compare::Ge, part, least)));
+                }
+                Node::Wrapping(Binary::Div | Binary::CeilDiv | Binary::TruncDiv, dividend, divisor) if can_name => {
+                    // `(n + 7) / 8` is `cdiv(n, 8)`.
+                    let remainder = terms.binary(Binary::Rem, terms.split_offset(dividend).0, divisor);
+                    simple.push(terms.compare(Compare::Eq, remainder, Term::ZERO));
+                }
+                _ => {}
+            }
+        }
+        let projected = candidates.first().cloned().unwrap_or_default();
+        candidates.extend(simple.iter().map(|&clause| vec![clause]));
+        candidates.extend(
+            simple.iter().map(|&clause| [&projected[..], &[clause]].concat()).filter(|_| !projected.is_empty()),
+        );
+        candidates.retain(|clauses| !clauses.is_empty() && !clauses.contains(&Term::FALSE));
+        candidates
+    }
+}

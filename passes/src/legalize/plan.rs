@@ -1,0 +1,138 @@
+//! Chooses how a load, a store or an atomic is done: the ladder from one wide access down to guarded elements.
+
+use tileguard_ir::*;
+
+use super::rewriter::{Guard, Rewriter};
+use crate::prover::{Budget, Context};
+
+pub(super) enum Plan {
+    /// One access, which is legal here.
+    Whole(Place),
+    /// No element of it is inside.
+    Outside(Place),
+    /// Consecutive parts, each with its size in bits. `lane` is their lane type.
+    Split {
+        lane: Scalar,
+        parts: Vec<(u32, Plan)>,
+    },
+    Branch {
+        test: ExprId,
+        facts: Guard,
+        then: Box<Plan>,
+        otherwise: Box<Plan>,
+    },
+}
+
+/// The sizes, largest first, that cut `bits` into powers of two of at most 16 bytes.
+pub(super) fn chunks(mut bits: u32) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let size = 1 << bits.min(128).checked_ilog2()?;
+        bits -= size;
+        Some(size)
+    })
+}
+
+impl Rewriter<'_, '_> {
+    /// `smallest` is the size in bits below which the access cannot be split.
+    pub(super) fn plan(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+        let (bits, lane_bits) = (self.a.b.bits(place), self.a.b.lane_type(place).bits());
+        if !self.a.has_legal_size(place, false) {
+            return self.split(place, chunks(bits), |this, part| this.plan(context, part, smallest));
+        }
+        let bounds = self.a.bounds(place, None);
+        let guard = self.guard(context, bounds);
+        let is_one_element = place.lanes() == 1;
+        let outside = |this: &mut Self, context| {
+            if is_one_element || this.is_all_or_nothing(context, place) {
+                return Plan::Outside(place.clone());
+            }
+            this.split(place, std::iter::repeat_n(lane_bits, place.lanes() as usize), |this, lane| {
+                this.plan(context, lane, smallest)
+            })
+        };
+        // Asking whether a guard can pass costs a search, which only the size of a vector's code is worth.
+        let goal = self.goal_of(&guard);
+        if self.a.prover.terms.range(goal).hi == 0 || (!is_one_element && self.never_passes(context, &guard)) {
+            return outside(self, context);
+        }
+        self.branch_plan(guard, |this, inside| this.plan_inside(inside, place, smallest), |this| outside(this, context))
+    }
+
+    /// Plans an access of a legal size whose elements are all inside.
+    fn plan_inside(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+        let (bits, lane_bits) = (self.a.b.bits(place), self.a.b.lane_type(place).bits());
+        let contiguous = self.a.contiguous(place);
+        let guard = self.guard(context, contiguous);
+        let lanes = |this: &mut Self| {
+            let sizes = std::iter::repeat_n(lane_bits, place.lanes() as usize);
+            this.split(place, sizes, |this, lane| this.plan_aligned(context, lane, lane_bits, smallest))
+        };
+        if self.never_passes(context, &guard) {
+            return lanes(self);
+        }
+        self.branch_plan(guard, |this, context| this.plan_aligned(context, place, bits, smallest), lanes)
+    }
+
+    /// Plans a contiguous access as parts of `size` bits where its address allows, and as narrower ones elsewhere.
+    fn plan_aligned(&mut self, context: Context, place: &Place, size: u32, smallest: u32) -> Plan {
+        let bits = self.a.b.bits(place);
+        let aligned = self.a.aligned(place, size / 8).filter(|_| size > smallest);
+        let guard = self.guard(context, aligned);
+        let narrower = |this: &mut Self| this.plan_aligned(context, place, size / 2, smallest);
+        if self.never_passes(context, &guard) {
+            return narrower(self);
+        }
+        let parts = |this: &mut Self, _| match size == bits {
+            true => Plan::Whole(place.clone()),
+            false => this
+                .split(place, std::iter::repeat_n(size, (bits / size) as usize), |_, part| Plan::Whole(part.clone())),
+        };
+        self.branch_plan(guard, parts, narrower)
+    }
+
+    fn branch_plan(
+        &mut self,
+        guard: Guard,
+        then: impl FnOnce(&mut Self, Context) -> Plan,
+        otherwise: impl FnOnce(&mut Self) -> Plan,
+    ) -> Plan {
+        let then = then(self, guard.context);
+        match self.test_of(&guard) {
+            Some(test) => {
+                Plan::Branch { test, facts: guard, then: Box::new(then), otherwise: Box::new(otherwise(self)) }
+            }
+            None => then,
+        }
+    }
+
+    fn split(
+        &mut self,
+        place: &Place,
+        sizes: impl Iterator<Item = u32>,
+        mut plan: impl FnMut(&mut Self, &Place) -> Plan,
+    ) -> Plan {
+        let (mut lane, mut parts, mut first_bit) = (self.a.b.lane_type(place), Vec::new(), 0);
+        for bits in sizes {
+            let part = self.a.piece(place, first_bit, bits);
+            lane = self.a.b.lane_type(&part);
+            parts.push((bits, plan(self, &part)));
+            first_bit += bits;
+        }
+        Plan::Split { lane, parts }
+    }
+
+    /// Whether one test of the whole access can stand for a test of each lane.
+    pub(super) fn is_all_or_nothing(&mut self, context: Context, place: &Place) -> bool {
+        if self.observer.watches(&self.a.b, place) {
+            return self.observer.traps(&self.a.b, place) && !self.observer.counts();
+        }
+        let (whole, lane_bits) = (self.a.bounds(place, None), self.a.b.lane_type(place).bits());
+        let whole = self.a.prover.terms.all(whole.iter().map(|condition| condition.goal));
+        (0..place.lanes()).all(|lane| {
+            let lane = self.a.piece(place, lane * lane_bits, lane_bits);
+            let inside =
+                self.a.bounds(&lane, None).iter().fold(context, |context, it| self.a.prover.assume(context, it.goal));
+            self.a.prover.proves(inside, whole, Budget::SMALL)
+        })
+    }
+}

@@ -1,0 +1,68 @@
+//! Reading and writing files and the standard streams.
+
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::path::Path;
+
+use tileguard::ir::limits;
+
+use super::source::{ERROR, plain};
+use super::{Failure, Result};
+
+pub fn is_standard(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+pub fn failure(message: impl AsRef<str>) -> Failure {
+    Failure(plain(ERROR, message.as_ref()))
+}
+
+/// The text of a file, without a byte-order mark.
+pub fn read(path: &Path) -> Result<String> {
+    let (mut text, most) = (String::new(), limits::SOURCE_BYTES);
+    let reader: io::Result<Box<dyn Read>> =
+        if is_standard(path) { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
+    let size = reader.and_then(|reader| reader.take(most + 1).read_to_string(&mut text));
+    match size.map_err(|error| failure(format!("cannot read `{}`: {error}", path.display())))? {
+        size if size as u64 > most => Err(failure(format!("`{}` is past the limit of {most} bytes", path.display()))),
+        _ => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
+    }
+}
+
+pub fn write(path: &Path, text: &str) -> Result<()> {
+    let result = if is_standard(path) {
+        io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+    } else {
+        replace(path, text)
+    };
+    match result {
+        // A reader such as `head` has all that it wants.
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(failure(format!("cannot write `{}`: {error}", path.display())))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn print(text: &str) -> Result<()> {
+    write(Path::new("-"), text)
+}
+
+/// Writes beside the file and renames, so that a failure leaves the old contents.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let (target, old) = (path.canonicalize().unwrap_or_else(|_| path.into()), path.metadata().ok());
+    if old.as_ref().is_some_and(|old| !old.is_file()) {
+        // A device or a pipe must be written to, not replaced.
+        return std::fs::write(path, text);
+    }
+    let mut file =
+        tempfile::Builder::new().make_in(target.parent().unwrap_or(Path::new(".")), |name| File::create_new(name))?;
+    file.write_all(text.as_bytes())?;
+    old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
+    file.persist(target).map(drop).map_err(|error| error.error)
+}
+
+/// Prints to standard error, in colour only on a terminal.
+pub fn diagnose(message: &str) {
+    _ = writeln!(anstream::stderr(), "{message}\n");
+}

@@ -1,0 +1,175 @@
+//! The command line: its options, and the commands that only print a kernel.
+
+mod arguments;
+mod check;
+mod files;
+mod picture;
+mod run;
+mod source;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use source::Source;
+use tileguard::ir::{Kernel, Module};
+use tileguard::ptx::{self, Arch};
+use tileguard::{Legalized, Options, OutOfBounds};
+
+/// Proves the memory accesses of GPU kernels legal, and rewrites the rest.
+///
+/// Exits with 0 for success, 1 for a finding, and 2 for bad input or a refused launch.
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Gives each access a verdict: proved, unsafe (with a launch that shows it) or unknown
+    Check {
+        #[command(flatten)]
+        input: Input,
+        /// Print every site as JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Prints the kernels with every access made legal
+    Legalize {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        policy: Policy,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Prints the kernels in their canonical form
+    Fmt {
+        #[command(flatten)]
+        input: Input,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Legalizes, and prints PTX
+    Emit {
+        #[command(flatten)]
+        input: Input,
+        #[arg(long, value_enum, default_value_t)]
+        arch: Arch,
+        /// Emit the kernels as written, illegal accesses included
+        #[arg(long, conflicts_with = "on_oob")]
+        raw: bool,
+        #[command(flatten)]
+        policy: Policy,
+        #[command(flatten)]
+        output: Output,
+    },
+    /// Legalizes, and runs a kernel on the GPU or in the interpreter
+    Run(run::Run),
+}
+
+#[derive(Args)]
+struct Input {
+    /// A .tile file, or - for standard input
+    file: PathBuf,
+}
+
+#[derive(Args)]
+struct Output {
+    /// Write to this file in place of standard output
+    #[arg(short, long, value_name = "OUT", default_value = "-", hide_default_value = true)]
+    output: PathBuf,
+}
+
+#[derive(Args)]
+struct Policy {
+    /// What an element outside its buffer does
+    #[arg(long, value_enum, default_value_t = OnOob::Fill)]
+    on_oob: OnOob,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum OnOob {
+    /// It reads as the fill, and a write to it is dropped
+    Fill,
+    /// It stops the kernel, unless the buffer declares a fill
+    Trap,
+}
+
+impl Policy {
+    fn options(&self) -> Options {
+        let out_of_bounds = match self.on_oob {
+            OnOob::Fill => OutOfBounds::Fill,
+            OnOob::Trap => OutOfBounds::Trap,
+        };
+        Options { out_of_bounds, count_drops: false }
+    }
+}
+
+/// How a command that had good input ends.
+#[derive(Clone, Copy, PartialEq)]
+enum Outcome {
+    Success,
+    Finding,
+}
+
+/// A diagnostic that is ready to print.
+struct Failure(String);
+
+type Result<T> = std::result::Result<T, Failure>;
+
+pub fn main() -> ExitCode {
+    match execute(Cli::parse().command) {
+        Ok(outcome) => ExitCode::from(u8::from(outcome == Outcome::Finding)),
+        Err(Failure(message)) => {
+            files::diagnose(&message);
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn execute(command: Command) -> Result<Outcome> {
+    let (text, output) = match command {
+        Command::Check { input, json } => return check::check(&Source::read(&input.file)?, json),
+        Command::Run(run) => return run.execute(),
+        Command::Fmt { input, output } => (Source::read(&input.file)?.parse()?.to_string(), output),
+        Command::Legalize { input, policy, output } => {
+            let source = Source::read(&input.file)?;
+            let Module { kernels, comments } = source.parse()?;
+            let kernels = kernels.iter().map(|kernel| Ok(legalize(&source, kernel, policy.options())?.kernel.into()));
+            (Module { kernels: kernels.collect::<Result<_>>()?, comments }.to_string(), output)
+        }
+        Command::Emit { input, arch, raw, policy, output } => {
+            let source = Source::read(&input.file)?;
+            let emit = |kernel| {
+                let entry = if raw {
+                    ptx::emit_unproved(kernel, arch)
+                } else {
+                    ptx::emit(&legalize(&source, kernel, policy.options())?.kernel, arch)
+                };
+                entry.map_err(|error| source.failure(&error))
+            };
+            let module = source.parse()?;
+            (ptx::module(&module.kernels.iter().map(emit).collect::<Result<Vec<_>>>()?), output)
+        }
+    };
+    files::write(&output.output, &text)?;
+    Ok(Outcome::Success)
+}
+
+/// Legalizes, and warns of each access that cannot be what its author meant.
+fn legalize(source: &Source, kernel: &Kernel, options: Options) -> Result<Legalized> {
+    const MAX_WARNINGS: usize = 20;
+    let legalized = tileguard::legalize(kernel, options).map_err(|error| source.failure(&error))?;
+    for &place in legalized.always_outside.iter().take(MAX_WARNINGS) {
+        let title = format!("this access goes outside `{}` in every launch", kernel[kernel[place].buffer].name);
+        let note = source::Note::Help("`tileguard check` shows which elements".into());
+        files::diagnose(&source.render(source::WARNING, &title, kernel.places.span(place), "", &[note]));
+    }
+    if let Some(more @ 1..) = legalized.always_outside.len().checked_sub(MAX_WARNINGS) {
+        files::diagnose(&source::plain(source::WARNING, &format!("so do {more} more")));
+    }
+    Ok(legalized)
+}

@@ -1,0 +1,164 @@
+//! Runs kernels through the CUDA driver, which is loaded when it is first needed.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
+use cudarc::driver::{
+    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig, PushKernelArg,
+};
+use tileguard_ir::{Arguments, Kernel, Launch, Param, Refusal};
+use tileguard_passes::Proved;
+
+use crate::ptx::{self, Arch, Entry};
+
+/// What the driver aligns every allocation to.
+const DRIVER_ALIGNMENT: u32 = 256;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("no GPU can be used: {0}")]
+    Unavailable(String),
+    #[error(transparent)]
+    Kernel(#[from] tileguard_ir::Error),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// After this the process cannot use the GPU again.
+    #[error("the kernel trapped or made an illegal access on the GPU ({0:?})")]
+    Fault(CUresult),
+    #[error("the CUDA driver failed: {0:?}")]
+    Driver(CUresult),
+}
+
+impl From<DriverError> for Error {
+    fn from(DriverError(code): DriverError) -> Self {
+        match code {
+            CUresult::CUDA_ERROR_ILLEGAL_ADDRESS
+            | CUresult::CUDA_ERROR_MISALIGNED_ADDRESS
+            | CUresult::CUDA_ERROR_ILLEGAL_INSTRUCTION
+            | CUresult::CUDA_ERROR_LAUNCH_FAILED => Self::Fault(code),
+            _ => Self::Driver(code),
+        }
+    }
+}
+
+/// The first CUDA device.
+pub struct Gpu {
+    stream: Arc<CudaStream>,
+    arch: Arch,
+}
+
+impl Gpu {
+    pub fn open() -> Result<Self, Error> {
+        // SAFETY: this only tries to load the driver's library. Any other call would panic without it.
+        if !unsafe { sys::is_culib_present() } {
+            return Err(Error::Unavailable("the CUDA driver is not installed".into()));
+        }
+        let context = CudaContext::new(0).map_err(|error| Error::Unavailable(format!("{:?}", error.0)))?;
+        let arch = match context.compute_capability()? {
+            (9.., _) => Arch::Sm90,
+            (8, _) => Arch::Sm80,
+            (major, minor) => {
+                return Err(Error::Unavailable(format!("the device is sm_{major}{minor}, and sm_80 is needed")));
+            }
+        };
+        Ok(Self { stream: context.default_stream(), arch })
+    }
+
+    /// The stream that kernels are launched on.
+    pub fn stream(&self) -> &Arc<CudaStream> {
+        &self.stream
+    }
+
+    pub fn load<'k>(&self, kernel: &'k Proved) -> Result<Loaded<'k>, Error> {
+        self.load_entry(kernel, ptx::emit(kernel, self.arch)?)
+    }
+
+    /// Loads a kernel as it is written.
+    ///
+    /// # Safety
+    /// An illegal access of the kernel may overwrite any memory of the process on the device.
+    pub unsafe fn load_unproved<'k>(&self, kernel: &'k Kernel) -> Result<Loaded<'k>, Error> {
+        self.load_entry(kernel, ptx::emit_unproved(kernel, self.arch)?)
+    }
+
+    fn load_entry<'k>(&self, kernel: &'k Kernel, entry: Entry) -> Result<Loaded<'k>, Error> {
+        let module = self.stream.context().load_module(ptx::module(std::slice::from_ref(&entry)).into())?;
+        let (function, shared_bytes) = (module.load_function(&entry.name)?, entry.dynamic_shared_bytes);
+        function.set_attribute(
+            CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            shared_bytes as i32,
+        )?;
+        Ok(Loaded { kernel, function, shared_bytes, stream: self.stream.clone() })
+    }
+}
+
+/// A kernel that is ready to launch.
+pub struct Loaded<'k> {
+    kernel: &'k Kernel,
+    function: CudaFunction,
+    shared_bytes: u32,
+    stream: Arc<CudaStream>,
+}
+
+impl Loaded<'_> {
+    /// Checks the contract and starts the kernel. Each buffer is a device address and a size in bytes.
+    ///
+    /// # Safety
+    /// Each buffer must be device memory of its size until the kernel has finished, and no `assume` may be false.
+    pub unsafe fn launch(&self, scalars: &[i64], buffers: &[(u64, u64)]) -> Result<(), Error> {
+        let launch = Launch::new(self.kernel, scalars)?;
+        launch.check_memory(self.kernel, buffers)?;
+        if launch.grid.contains(&0) {
+            return Ok(());
+        }
+        // The driver reads as many low bytes of each value as its parameter has.
+        let value = |param: &Param| match param {
+            Param::Scalar(symbol, _) => scalars[symbol.index()] as u64,
+            Param::Buffer(buffer) => buffers[buffer.index()].0,
+        };
+        let values: Vec<u64> = self.kernel.header().params.iter().map(value).collect();
+        let mut builder = self.stream.launch_builder(&self.function);
+        values.iter().for_each(|value| _ = builder.arg(value));
+        let block_dim = self.kernel.header().block_dim().into();
+        // SAFETY: the contract holds, and the caller answers for the memory.
+        unsafe {
+            builder.launch(LaunchConfig {
+                grid_dim: launch.grid.into(),
+                block_dim,
+                shared_mem_bytes: self.shared_bytes,
+            })
+        }?;
+        Ok(())
+    }
+
+    /// Copies the buffers to the device, runs the kernel and copies them back.
+    ///
+    /// Each allocation ends where its buffer does, so that `compute-sanitizer` sees any access past it. With
+    /// `least_aligned`, each buffer starts at the least aligned address that it may have, as in the interpreter.
+    pub fn run(&self, arguments: &mut Arguments, least_aligned: bool) -> Result<(), Error> {
+        let launch = Launch::with_arguments(self.kernel, arguments)?;
+        let (mut allocations, mut buffers) = (Vec::new(), Vec::new());
+        for (id, elements) in self.kernel.header().buffer_params().zip(&arguments.buffers) {
+            let (bytes, align) = (launch.storage_bytes(self.kernel, id.index()), self.kernel[id].alignment());
+            let room = if least_aligned || align > DRIVER_ALIGNMENT { u64::from(align) } else { 0 };
+            let mut allocation: CudaSlice<u8> = self.stream.alloc_zeros((room + bytes).max(1) as usize)?;
+            let base = allocation.device_ptr(&self.stream).0;
+            let start = ((base + room) / u64::from(align) * u64::from(align) - base) as usize;
+            let contents = start..start + elements.bytes().len();
+            if !contents.is_empty() {
+                self.stream.memcpy_htod(elements.bytes(), &mut allocation.slice_mut(contents.clone()))?;
+            }
+            buffers.push((base + start as u64, bytes));
+            allocations.push((allocation, contents));
+        }
+        // SAFETY: the allocations live until after the wait below.
+        unsafe { self.launch(&arguments.scalars, &buffers) }?;
+        self.stream.synchronize()?;
+        for ((allocation, contents), elements) in
+            allocations.iter().zip(&mut arguments.buffers).filter(|(_, it)| !it.is_empty())
+        {
+            self.stream.memcpy_dtoh(&allocation.slice(contents.clone()), elements.bytes_mut())?;
+        }
+        Ok(self.stream.synchronize()?)
+    }
+}

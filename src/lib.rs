@@ -1,0 +1,24 @@
+//! Proves the memory accesses of a GPU kernel legal, rewrites the rest, emits PTX and runs it.
+//!
+//! ```
+//! use tileguard::{Options, ir, legalize, ptx};
+//!
+//! let source = "kernel clear(n: i32, A: f32[n]) grid(cdiv(n, 64)) block(64) { A[block.x * 64 + thread.x] = 0.0; }";
+//! let kernel = &ir::parse(source)?.kernels[0];
+//! assert_eq!(tileguard::check(kernel)?.suggestion.unwrap().to_string(), "n % 64 == 0");
+//!
+//! let legal = legalize(kernel, Options::default())?.kernel;
+//! assert!(legal.to_string().contains("if block.x * 64 + thread.x < n"));
+//! assert!(ptx::module(&[ptx::emit(&legal, ptx::Arch::Sm80)?]).contains(".entry clear"));
+//! # Ok::<(), ir::Error>(())
+//! ```
+
+pub mod gpu;
+pub mod ptx;
+
+pub use tileguard_ir as ir;
+pub use tileguard_passes::analysis::{Rule, Usage};
+pub use tileguard_passes::{
+    Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, SiteReport, Suggestion, Verdict, Witness, check,
+    legalize,
+};

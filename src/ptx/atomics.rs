@@ -1,0 +1,96 @@
+//! Atomics: one instruction where the hardware has it, and a compare-and-swap loop elsewhere.
+
+use tileguard_ir::*;
+
+use super::Emitter;
+use super::address::Address;
+use super::values::{Operands, Value};
+use super::writer::Class::{B16, B32};
+use super::writer::Operand::Imm;
+use super::writer::{Class, Operand};
+
+fn instruction(op: Atomic, scalar: Scalar) -> Option<String> {
+    let bits = scalar.bits();
+    Some(match op {
+        Atomic::Add if scalar == Scalar::F16 => "add.noftz.f16".into(),
+        _ if bits < 32 => return None,
+        Atomic::Exchange => format!("exch.b{bits}"),
+        Atomic::Cas | Atomic::And | Atomic::Or | Atomic::Xor => format!("{op}.b{bits}"),
+        Atomic::Add => format!("add.{}{bits}", if scalar.is_float() { 'f' } else { 'u' }),
+        _ if scalar.is_float() => return None,
+        Atomic::Min | Atomic::Max => format!("{op}.{}{bits}", if scalar.is_signed() { 's' } else { 'u' }),
+    })
+}
+
+impl Emitter<'_, '_> {
+    pub(super) fn atomic(&mut self, op: Atomic, id: PlaceId, values: &[ExprId]) -> Result<Value> {
+        let (scalar, lanes, address) =
+            (self.kernel.lane_type(&self.kernel[id]), self.kernel[id].lanes(), self.address(id)?);
+        let values: Vec<Operands> = values
+            .iter()
+            .map(|&value| self.expr(value).map(|value| self.lanes(&value, lanes)))
+            .collect::<Result<_>>()?;
+        let lane = |lane: u32| {
+            let nibbles = i64::from(lane * scalar.bits() / 4);
+            let odd_nibble = if lanes == 1 { address.odd_nibble } else { Imm(nibbles % 2) };
+            let address = Address { displacement: address.displacement + nibbles / 2, odd_nibble, ..address.clone() };
+            let operands: Operands = values.iter().map(|value| value[lane as usize]).collect();
+            self.atomic_lane(op, scalar, &address, &operands)
+        };
+        Ok(Value::Lanes((0..lanes).map(lane).collect()))
+    }
+
+    fn atomic_lane(&mut self, op: Atomic, scalar: Scalar, address: &Address, operands: &[Operand]) -> Operand {
+        let (class, space) = (Class::holding(scalar), address.space);
+        let operands: Operands = operands.iter().map(|&operand| self.resize(operand, class)).collect();
+        if space == Space::Local {
+            let old = self.load_from(address, scalar, scalar.bits());
+            let old = self.lane(&old, 0);
+            let new = Value::one(self.combine(op, scalar, old, &operands));
+            self.store_to(address, scalar, scalar.bits(), &new);
+            return old;
+        }
+        if let Some(name) = instruction(op, scalar) {
+            let mut operands: Operands =
+                operands.into_iter().map(|operand| self.w.in_register(class, operand)).collect();
+            let own = if scalar == Scalar::F16 { B16 } else { class };
+            if own == B16 {
+                operands[0] = self.w.op(B16, "cvt.u16.u32", &operands);
+            }
+            let old = self.w.named(
+                own,
+                format_args!("atom.{space}.{name}"),
+                format_args!("{address}, {}", itertools::join(operands, ", ")),
+            );
+            return if own == B16 { self.w.op(B32, "cvt.u32.u16", &[old]) } else { self.extract(old, 0, scalar) };
+        }
+        let is_narrow = scalar.bits() < 32;
+        let (word, bit) = if is_narrow { self.word_around(address) } else { (address.clone(), Imm(0)) };
+        let (expected, retry) =
+            (self.w.named(class, format_args!("ld.volatile.{space}.{class}"), &word), self.w.label());
+        self.w.place(retry);
+        let old = if is_narrow { self.extract_at(expected, bit, scalar) } else { self.w.copied(class, expected) };
+        let new = self.combine(op, scalar, old, &operands);
+        let new = if is_narrow { self.insert(expected, bit, scalar.bits(), new) } else { new };
+        let found =
+            self.w.named(class, format_args!("atom.{space}.cas.{class}"), format_args!("{word}, {expected}, {new}"));
+        let has_lost = self.compare(Compare::Ne, found, expected);
+        self.w.copy(expected, found);
+        self.w.jump_if(has_lost, true, retry);
+        old
+    }
+
+    /// What an atomic leaves in place of `old`.
+    fn combine(&mut self, op: Atomic, scalar: Scalar, old: Operand, operands: &[Operand]) -> Operand {
+        let (value, class) = (self.extract(operands[0], 0, scalar), old.class());
+        match op.binary() {
+            Some(op) if scalar.is_float() => self.float(Op::Binary(op), scalar, &[old, value]),
+            Some(op) => self.int(op, old, value, class),
+            None if op == Atomic::Exchange => value,
+            None => {
+                let is_expected = self.compare(Compare::Eq, old, value);
+                self.select(is_expected, operands[1], old, class)
+            }
+        }
+    }
+}

@@ -1,0 +1,205 @@
+//! Emits PTX for sm_80 and sm_90.
+
+mod address;
+mod atomics;
+mod exprs;
+mod floats;
+mod ints;
+mod memory;
+mod stmts;
+mod values;
+mod writer;
+
+use std::fmt::Write;
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tileguard_ir::*;
+use tileguard_passes::Proved;
+use tileguard_passes::analysis::Analysis;
+use values::Value;
+use writer::{Class, Operand, Writer};
+
+/// More shared memory than this has to be asked for at launch.
+const STATIC_SHARED_BYTES: u64 = 48 << 10;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Arch {
+    #[default]
+    #[value(name = "sm_80")]
+    Sm80,
+    #[value(name = "sm_90")]
+    Sm90,
+}
+
+/// One kernel in PTX, and what a launcher has to know of it.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// The kernel's name, unless PTX cannot spell that.
+    pub name: String,
+    pub dynamic_shared_bytes: u32,
+    pub arch: Arch,
+    code: String,
+}
+
+/// A PTX file that holds `entries`.
+pub fn module(entries: &[Entry]) -> String {
+    let target = if entries.iter().any(|entry| entry.arch == Arch::Sm90) { "sm_90" } else { "sm_80" };
+    let mut text = format!(".version 8.0\n.target {target}\n.address_size 64\n");
+    if entries.iter().any(|entry| entry.dynamic_shared_bytes > 0) {
+        text += "\n.extern .shared .align 1024 .b8 $dynamic[];\n";
+    }
+    entries.iter().fold(text, |text, entry| text + "\n" + &entry.code)
+}
+
+pub fn emit(kernel: &Proved, arch: Arch) -> Result<Entry> {
+    emit_unproved(kernel, arch)
+}
+
+/// Emits a kernel as it is written, with whatever illegal accesses it has. For baselines and for demonstrations.
+pub fn emit_unproved(kernel: &Kernel, arch: Arch) -> Result<Entry> {
+    let (mut analysis, uniformity) = (Analysis::new(kernel), Uniformity::of(kernel));
+    let (mut in_memory, mut assignments) = (FxHashSet::default(), FxHashMap::<_, Vec<_>>::default());
+    each_stmt(kernel.body(), |stmt| {
+        if let StmtKind::Assign(var, value) = stmt.kind {
+            assignments.entry(var).or_default().push(value);
+        }
+    });
+    loop {
+        let mut emitter = Emitter {
+            kernel,
+            analysis: &mut analysis,
+            uniformity: &uniformity,
+            assignments: &assignments,
+            w: Writer::default(),
+            symbols: vec![None; kernel.symbols.len()],
+            buffers: vec![None; kernel.buffers.len()],
+            in_memory: in_memory.clone(),
+            mask: Operand::Imm(-1),
+            predicate: None,
+            is_narrow: vec![None; kernel.exprs.len()],
+        };
+        let entry = emitter.entry(arch)?;
+        // A local array is first tried in registers, and moves to memory once an index of it is not a constant.
+        if emitter.in_memory.len() == in_memory.len() {
+            return Ok(entry);
+        }
+        in_memory = emitter.in_memory;
+    }
+}
+
+struct Emitter<'a, 'k> {
+    kernel: &'k Kernel,
+    analysis: &'a mut Analysis<'k>,
+    uniformity: &'a Uniformity<'k>,
+    /// The values that each `var` is given after its first.
+    assignments: &'a FxHashMap<SymbolId, Vec<ExprId>>,
+    w: Writer,
+    symbols: Vec<Option<Value>>,
+    buffers: Vec<Option<address::Geometry>>,
+    /// The local arrays that cannot be in registers.
+    in_memory: FxHashSet<BufferId>,
+    /// The lanes of the warp that run the current code.
+    mask: Operand,
+    /// If set, loads happen only where it is true.
+    predicate: Option<Operand>,
+    /// By expression: whether it is proved to fit in 32 bits.
+    is_narrow: Vec<Option<bool>>,
+}
+
+/// A name that PTX accepts. No name of the IR holds a `$`, so two names never become one.
+fn entry_name(name: &str) -> String {
+    let plain: String =
+        name.chars().map(|c| if c.is_ascii() { c.to_string() } else { format!("_${:x}$", u32::from(c)) }).collect();
+    if matches!(name, "_" | "WARP_SZ" | "function_name" | "inlined_at") { plain + "$" } else { plain }
+}
+
+impl Emitter<'_, '_> {
+    fn entry(&mut self, arch: Arch) -> Result<Entry> {
+        let (kernel, header) = (self.kernel, self.kernel.header());
+        let mut params = Vec::new();
+        for (at, param) in header.params.iter().enumerate() {
+            if let Param::Scalar(symbol, scalar) = *param {
+                let ty = format!("{}{}", if scalar.is_signed() { 's' } else { 'u' }, scalar.bits().max(8));
+                let raw = self.w.op(Class::holding(scalar), format_args!("ld.param.{ty}"), &[Operand::Param(at)]);
+                self.symbols[symbol.index()] = Some(Value::one(self.extract(raw, 0, scalar)));
+            }
+            let bits = if let Param::Scalar(_, scalar) = param { scalar.bits().max(8) } else { 64 };
+            params.push(format!("\n  .param .u{bits} {}", Operand::Param(at)));
+        }
+        for (at, param) in header.params.iter().enumerate() {
+            if let Param::Buffer(buffer) = *param {
+                let generic = self.w.op(Class::B64, "ld.param.u64", &[Operand::Param(at)]);
+                let base = self.w.op(Class::B64, "cvta.to.global.u64", &[generic]);
+                self.place_buffer(buffer, address::Home::Memory(base))?;
+            }
+        }
+        let (declarations, dynamic_shared_bytes) = self.allocate(arch)?;
+        let threads = header.threads();
+        self.mask = self.whole_warp(threads);
+        self.block(kernel.body())?;
+        let (name, mut code) = (entry_name(kernel.name()), String::new());
+        if dynamic_shared_bytes > 0 {
+            _ = writeln!(code, "// Launch with {dynamic_shared_bytes} bytes of dynamic shared memory.");
+        }
+        _ = writeln!(
+            code,
+            ".visible .entry {name}({}\n)\n.reqntid {}\n{{",
+            params.join(","),
+            header.block_dim().iter().join(", ")
+        );
+        _ = writeln!(code, "{}{declarations}\n{}  ret;\n}}", self.w.declarations(), self.w.code());
+        Ok(Entry { name, dynamic_shared_bytes, arch, code })
+    }
+
+    /// Gives each shared and local buffer its storage. Returns the declarations, and the dynamic shared bytes.
+    fn allocate(&mut self, arch: Arch) -> Result<(String, u32)> {
+        let (kernel, mut declarations, mut dynamic_bytes) = (self.kernel, String::new(), 0);
+        for space in [Space::Shared, Space::Local] {
+            let (mut offsets, mut total, mut align) = (Vec::new(), 0u64, 16);
+            for (id, buffer) in kernel.buffers.iter().filter(|(_, buffer)| buffer.storage == Storage::Own(space)) {
+                let bytes = kernel.fixed_layout(id).bytes(buffer.element);
+                if space == Space::Local && bytes <= address::MAX_REGISTER_BYTES && !self.in_memory.contains(&id) {
+                    let words = (0..bytes.div_ceil(4)).map(|_| self.w.register(Class::B32)).collect();
+                    self.place_buffer(id, address::Home::Registers(words))?;
+                    continue;
+                }
+                align = align.max(buffer.alignment());
+                offsets.push((id, total.next_multiple_of(buffer.alignment().into())));
+                total = offsets[offsets.len() - 1].1 + bytes.next_multiple_of(4);
+                let limit = if arch == Arch::Sm80 && space == Space::Shared { 163 << 10 } else { u64::MAX };
+                let what = "the bytes of shared memory for sm_80 (see `--arch sm_90`)";
+                Error::check_limit(kernel.buffers.span(id), what, total, limit)?;
+            }
+            if offsets.is_empty() {
+                continue;
+            }
+            let is_dynamic = space == Space::Shared && total > STATIC_SHARED_BYTES;
+            let array = if is_dynamic { "$dynamic".to_owned() } else { format!("${space}") };
+            if is_dynamic {
+                dynamic_bytes = total as u32;
+            } else {
+                _ = writeln!(declarations, "  .{space} .align {align} .b8 {array}[{}];", total.max(4));
+            }
+            let start = self.w.named(Class::B32, "mov.u32", &array);
+            for (id, offset) in offsets {
+                let base = self.int(Binary::Add, start, Operand::Imm(offset as i64), Class::B32);
+                self.place_buffer(id, address::Home::Memory(base))?;
+            }
+        }
+        Ok((declarations, dynamic_bytes))
+    }
+
+    /// The lanes that exist in this thread's warp. Only a last warp can lack some.
+    fn whole_warp(&mut self, threads: u32) -> Operand {
+        if threads % 32 == 0 || !self.kernel.any_expr_in(self.kernel.body(), &mut Expr::is_collective) {
+            return Operand::Imm(-1);
+        }
+        let [x, y, z] = Axis::ALL.map(|axis| self.builtin(Builtin::Thread, axis));
+        let [width, height, _] = self.kernel.header().block_dim().map(|size| Operand::Imm(size.into()));
+        let row = self.w.op(Class::B32, "mad.lo.s32", &[z, height, y]);
+        let index = self.w.op(Class::B32, "mad.lo.s32", &[row, width, x]);
+        let is_in_last = self.compare(Compare::Ge, index, Operand::Imm((threads / 32 * 32).into()));
+        self.select(is_in_last, Operand::Imm((1 << (threads % 32)) - 1), Operand::Imm(-1), Class::B32)
+    }
+}
