@@ -69,13 +69,18 @@ pub struct Buffer {
     /// In elements. `None` is row-major.
     pub strides: Option<Exprs>,
     pub align: Option<u32>,
+    /// Permutes the 16-byte chunks of shared memory within so many bytes, to spread them over the banks. No access
+    /// can tell.
+    pub swizzle: Option<u32>,
     pub fill: Option<Number>,
+/// A promise that nothing writes this parameter during the launch, so its loads may move past any store.
+pub readonly: bool,
 }
 
 impl Buffer {
     /// A row-major buffer with no promises and no fill.
     pub fn new(name: &str, storage: Storage, element: Scalar, dims: &[ExprId]) -> Self {
-        Self { name: name.into(), storage, element, dims: dims.into(), strides: None, align: None, fill: None }
+        Self { name: name.into(), storage, element, dims: dims.into(), strides: None, align: None, swizzle: None, fill: None, readonly: false }
     }
 
     /// What an element outside reads as.
@@ -217,6 +222,22 @@ impl Tile {
     }
 }
 
+/// `accumulator += a * transpose(b)`, run by four warps together. It goes on until a `wgmma.wait`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Wgmma {
+    pub accumulator: PlaceId,
+    pub a: PlaceId,
+    pub b: PlaceId,
+}
+
+impl Wgmma {
+    pub const THREADS: u32 = 128;
+    /// The rows of `a`.
+    pub const ROWS: u32 = 64;
+    /// What the first row and the first column of `a` and `b` must be multiples of.
+    pub const STEPS: [i64; 2] = [8, 16];
+}
+
 /// The head of a `for`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Counter {
@@ -250,6 +271,8 @@ pub enum StmtKind {
     Commit,
     Wait(u32),
     Tile(Tile),
+    Wgmma(Wgmma),
+    WgmmaWait(u32),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -269,11 +292,12 @@ impl Stmt {
     }
 
     /// The places that the statement itself names, outside its expressions.
-    pub fn places(&self) -> SmallVec<[PlaceId; 2]> {
+    pub fn places(&self) -> SmallVec<[PlaceId; 3]> {
         match self.kind {
             StmtKind::Store(place, _) => [place].into_iter().collect(),
             StmtKind::Transfer(Transfer { destination, source, .. })
-            | StmtKind::Tile(Tile { destination, source, .. }) => [destination, source].into(),
+            | StmtKind::Tile(Tile { destination, source, .. }) => SmallVec::from_slice(&[destination, source]),
+StmtKind::Wgmma(Wgmma { accumulator, a, b }) => [accumulator, a, b].into(),
             _ => SmallVec::new(),
         }
     }

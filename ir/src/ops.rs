@@ -139,6 +139,10 @@ pub enum Op {
     Shuffle,
     /// A bit for each lane of the warp that runs it with a true operand.
     Ballot,
+    /// Deals out so many 8 x 8 matrices, whose rows the lanes of a warp give in order, as fragments for `mma`.
+    Ldmatrix { count: u32, transposed: bool },
+    /// `a * b + c` on the fragments of a 16 x 16, a 16 x 8 and a 16 x 8 matrix.
+    Mma,
     /// Stops the kernel.
     Trap,
 }
@@ -159,7 +163,8 @@ pub(crate) const FUNCTIONS: &[(&str, Op)] = &[
     ("exact", Op::Exact),
     ("shuffle", Op::Shuffle),
     ("ballot", Op::Ballot),
-    ("trap", Op::Trap),
+    ("mma", Op::Mma),
+("trap", Op::Trap),
 ];
 
 /// The infix operators, with how tightly each binds.
@@ -191,7 +196,7 @@ impl Op {
             Self::Vector => return None,
             Self::Trap => 0,
             Self::Binary(_) | Self::Compare(_) | Self::And | Self::Or | Self::Lanes(_) | Self::Shuffle => 2,
-            Self::Cond | Self::Select => 3,
+            Self::Cond | Self::Select | Self::Mma => 3,
             _ => 1,
         })
     }
@@ -203,7 +208,7 @@ impl Op {
 
     /// Whether the threads of a warp run it together.
     pub fn is_collective(self) -> bool {
-        matches!(self, Self::Shuffle | Self::Ballot)
+        matches!(self, Self::Shuffle | Self::Ballot | Self::Ldmatrix { .. } | Self::Mma)
     }
 
     /// Whether each lane of the result depends on the same lane of the operands, and on nothing else.

@@ -6,4 +6,4 @@ mod legalize;
 pub mod prover;
 
 pub use explain::{Report, SiteReport, Suggestion, Verdict, Witness, check};
-pub use legalize::{Dropped, Drops, Legalized, Options, OutOfBounds, Proved, legalize};
+pub use legalize::{Dropped, Drops, Legalized, Options, OutOfBounds, Proved, legalize, lower_tiles};

@@ -61,8 +61,11 @@ enum Command {
         /// Emit the kernels as written, illegal accesses included
         #[arg(long, conflicts_with = "on_oob")]
         raw: bool,
-        #[command(flatten)]
-        policy: Policy,
+/// Guard each element by itself, with no fast path, as a baseline for benchmarks
+#[arg(long, conflicts_with = "raw")]
+each_element: bool,
+#[command(flatten)]
+policy: Policy,
         #[command(flatten)]
         output: Output,
     },
@@ -104,7 +107,7 @@ impl Policy {
             OnOob::Fill => OutOfBounds::Fill,
             OnOob::Trap => OutOfBounds::Trap,
         };
-        Options { out_of_bounds, count_drops: false }
+        Options { out_of_bounds, ..Options::default() }
     }
 }
 
@@ -141,13 +144,14 @@ fn execute(command: Command) -> Result<Outcome> {
             let kernels = kernels.iter().map(|kernel| Ok(legalize(&source, kernel, policy.options())?.kernel.into()));
             (Module { kernels: kernels.collect::<Result<_>>()?, comments }.to_string(), output)
         }
-        Command::Emit { input, arch, raw, policy, output } => {
+        Command::Emit { input, arch, raw, each_element, policy, output } => {
+let options = Options { each_element, ..policy.options() };
             let source = Source::read(&input.file)?;
             let emit = |kernel| {
                 let entry = if raw {
                     ptx::emit_unproved(kernel, arch)
                 } else {
-                    ptx::emit(&legalize(&source, kernel, policy.options())?.kernel, arch)
+                    ptx::emit(&legalize(&source, kernel, options)?.kernel, arch)
                 };
                 entry.map_err(|error| source.failure(&error))
             };

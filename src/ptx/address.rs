@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use tileguard_ir::*;
+use tileguard_passes::prover::Budget;
 
 use super::Emitter;
 use super::values::Operands;
@@ -11,6 +12,9 @@ use super::writer::{Class, Operand};
 
 /// A thread has 255 registers.
 pub(super) const MAX_REGISTER_BYTES: u64 = 1024;
+
+/// How many sums deep a subscript is searched for literals.
+const MAX_SPLIT_DEPTH: u32 = 4;
 
 #[derive(Clone)]
 pub(super) enum Home {
@@ -36,6 +40,7 @@ pub(super) struct Geometry {
 #[derive(Clone)]
 pub(super) struct Address {
     pub space: Space,
+pub is_readonly: bool,
     pub home: Home,
     /// Bytes past the home.
     pub displacement: i64,
@@ -108,49 +113,68 @@ impl Emitter<'_, '_> {
         self.int(Binary::Add, c, product, class)
     }
 
-    /// A subscript as a register and a literal, so that neighbouring accesses share their address arithmetic.
-    fn split_index(&mut self, index: ExprId) -> Result<(Operand, i64)> {
-        let (mut base, mut amount) = self.kernel.split_offset(index);
-        if let Expr::Apply(Op::Binary(Binary::Add), operands) = &self.kernel[index]
-            && let Expr::Name(symbol) = self.kernel[operands[1]]
-            && let Some(&[Imm(value)]) = self.symbols[symbol.index()].as_ref().map(|value| &value.registers()[..])
-        {
-            (base, amount) = (operands[0], value);
+    /// A subscript as a register of `class` and a literal, so that neighbouring accesses share their arithmetic.
+    fn split_index(&mut self, index: ExprId, class: Class, depth: u32) -> Result<(Operand, i64)> {
+        if let Some((Binary::Add, a, b)) = self.kernel.ring_node(index).filter(|_| depth > 0) {
+            let ((a, a_literal), (b, b_literal)) = (self.split_index(a, class, depth - 1)?, self.split_index(b, class, depth - 1)?);
+            return Ok((self.int(Binary::Add, a, b, class), a_literal.wrapping_add(b_literal)));
         }
-        if !(0..1 << 20).contains(&amount) {
-            (base, amount) = (index, 0);
-        }
-        Ok(match self.scalar(base)? {
-            Imm(value) => (Imm(0), value.wrapping_add(amount)),
-            register => (register, amount),
+        Ok(match self.scalar(index)? {
+            Imm(value) => (Imm(0), value),
+            register => (self.resize(register, class.min(register.class())), 0),
         })
+    }
+
+    /// Whether the flat offsets of a place that is inside fit in 32 bits.
+    fn has_small_offsets(&mut self, id: PlaceId) -> bool {
+        let buffer = self.kernel[id].buffer;
+        if self.geometry(buffer).is_small || self.kernel[buffer].storage != Storage::Own(Space::Global) {
+            return self.geometry(buffer).is_small;
+        }
+        let (context, goal) = (self.analysis.context_of(id), self.analysis.is_small(buffer));
+        self.analysis.prover.proves(context, goal, Budget::SMALL)
     }
 
     /// The address is right if the place's first element is inside. Its low bits are right in any case.
     pub(super) fn address(&mut self, id: PlaceId) -> Result<Address> {
+        let address = self.logical_address(id)?;
+        let Some(bytes) = self.kernel[self.kernel.root(self.kernel[id].buffer)].swizzle else { return Ok(address) };
+        // Bits 7 to 9 choose the permutation of bits 4 to 6, so higher bits can stay in the displacement.
+        let near = self.int(Binary::Add, address.base(), Imm(address.displacement & 1023), Class::B32);
+        let line = self.int(Binary::Shr, near, Imm(3), Class::B32);
+        let flips = self.int(Binary::BitAnd, line, Imm((bytes - 16).into()), Class::B32);
+        let home = Home::Memory(self.int(Binary::BitXor, near, flips, Class::B32));
+        Ok(Address { home, displacement: address.displacement & !1023, ..address })
+    }
+
+    /// The address before any swizzle.
+    pub(super) fn logical_address(&mut self, id: PlaceId) -> Result<Address> {
         let (place, class) = (&self.kernel[id], self.address_class(self.kernel[id].buffer));
-        let Geometry { home, origin, unit: own_unit, dims, strides, is_small } = self.geometry(place.buffer);
+        let Geometry { home, origin, unit: own_unit, dims, strides, .. } = self.geometry(place.buffer);
         let unit = own_unit.min(self.kernel.lane_type(place).bits());
         let size = |bits: u32| i64::from(bits / unit);
-        let (flat_class, mut flat, mut literal) = (if is_small { Class::B32 } else { class }, Imm(0), 0i64);
+        let element_size = size(self.kernel[place.buffer].element.bits());
+        let flat_class = if self.has_small_offsets(id) { Class::B32 } else { class };
+        let (mut flat, mut rows, mut literal) = (Imm(0), Imm(0), 0i64);
         for (subscript, dim, stride) in itertools::izip!(&place.subscripts, dims, strides) {
-            let (mut index, amount) = self.split_index(subscript.start)?;
+            let (mut index, amount) = self.split_index(subscript.start, dim.class(), MAX_SPLIT_DEPTH)?;
+            // What is left after taking out a small amount still fits wherever the whole does.
+            let is_small = |value: i64| (0..1 << 24).contains(&value);
             match stride {
-                Imm(stride) => literal = literal.wrapping_add(amount.wrapping_mul(stride)),
+                Imm(stride) if is_small(amount) && is_small(amount.saturating_mul(stride)) => literal += amount * stride,
+                _ if is_small(amount) && flat_class == Class::B64 => rows = self.multiply_add(stride, Imm(amount * element_size), rows, class),
                 _ => index = self.int(Binary::Add, index, Imm(amount), dim.class()),
             }
-            let index = self.resize(index, dim.class().min(index.class()));
             flat = self.multiply_add(index, stride, flat, flat_class);
         }
-        let element_size = size(self.kernel[place.buffer].element.bits());
         let origin = self.multiply_add(origin, Imm(size(own_unit)), Imm(0), class);
-        let (mut offset, mut literal) =
-            (self.multiply_add(flat, Imm(element_size), origin, class), literal.wrapping_mul(element_size));
+        let (mut offset, mut literal) = (self.multiply_add(flat, Imm(element_size), origin, class), literal * element_size);
         if let Some(run) = place.run {
-            let (start, amount) = self.split_index(run.at.start)?;
+            let (start, amount) = self.split_index(run.at.start, class, MAX_SPLIT_DEPTH)?;
             offset = self.multiply_add(start, Imm(size(run.lane.bits())), offset, class);
             literal = literal.wrapping_add(amount.wrapping_mul(size(run.lane.bits())));
         }
+        offset = self.int(Binary::Add, offset, rows, class);
         let mut odd_nibble = Imm(0);
         if unit == 4 || i32::try_from(literal).is_err() {
             offset = self.int(Binary::Add, offset, Imm(std::mem::take(&mut literal)), class);
@@ -164,7 +188,8 @@ impl Emitter<'_, '_> {
             (Home::Registers(words), Imm(offset)) => (Home::Registers(words), offset.wrapping_add(literal)),
             _ => (self.spill(place.buffer), 0),
         };
-        Ok(Address { space: self.kernel.space(place.buffer), home, displacement, odd_nibble })
+        let is_readonly = self.kernel[self.kernel.root(place.buffer)].readonly;
+Ok(Address { space: self.kernel.space(place.buffer), is_readonly, home, displacement, odd_nibble })
     }
 
     /// Notes that a local array cannot be in registers. The code that is being written will be thrown away.

@@ -58,7 +58,8 @@ impl Emitter<'_, '_> {
             }
             Expr::Builtin(builtin, axis) => Ok(Value::one(self.builtin(*builtin, *axis))),
             Expr::Apply(op, operands) if op.is_lazy() => self.lazy(expr, *op, operands),
-            Expr::Apply(Op::Exact, operands) => {
+            Expr::Apply(Op::Ldmatrix { count, transposed }, operands) => self.ldmatrix(operands[0], *count, *transposed),
+Expr::Apply(Op::Exact, operands) => {
                 let words = self.exact(operands[0])?;
                 Ok(Value::one(self.clamp_long(&words)))
             }
@@ -69,8 +70,8 @@ impl Emitter<'_, '_> {
             Expr::Access(Access::Load, place, _) => self.load(*place),
             Expr::Access(Access::Atomic(op), place, values) => self.atomic(*op, *place, values),
             Expr::Access(access @ (Access::Aligned(bytes) | Access::Misalignment(bytes)), place, _) => {
-                let address = self.address(*place)?;
-                let excess = self.excess_bits(&address, *bytes);
+                let address = self.logical_address(*place)?;
+let excess = self.excess_bits(&address, *bytes);
                 Ok(Value::one(match access {
                     Access::Aligned(_) => self.compare(Compare::Eq, excess, Imm(0)),
                     _ => self.int(
@@ -196,6 +197,7 @@ impl Emitter<'_, '_> {
         match op {
             Op::Select => self.choose(expr, &values[0], &values[1], &values[2]),
             Op::Vector => self.join(values),
+Op::Mma => self.mma(self.kernel.type_of(operands[0]).kind, values),
             Op::Bitcast(from, to) => {
                 let words = self.words(&values[0], from, values[0].len());
                 self.unpacked(words, to, lanes)
@@ -237,7 +239,7 @@ impl Emitter<'_, '_> {
         self.w.op(B32, "vote.sync.ballot.b32", &[vote, self.mask])
     }
 
-    fn shuffle(&mut self, value: Operand, source: Operand) -> Operand {
+    pub(super) fn shuffle(&mut self, value: Operand, source: Operand) -> Operand {
         match value {
             Operand::Reg(Pred, _) => {
                 let word = self.select(value, Imm(1), Imm(0), B32);

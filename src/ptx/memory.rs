@@ -29,7 +29,7 @@ impl Emitter<'_, '_> {
 
     /// The words of a local array in registers that hold so many bits, and the first bit. Unrolling can leave
     /// accesses outside in code that never runs, and those get registers of their own.
-    fn registers(&mut self, address: &Address, bits: u32) -> Option<(Operands, u32)> {
+    pub(super) fn registers(&mut self, address: &Address, bits: u32) -> Option<(Operands, u32)> {
         let (Home::Registers(words), Imm(odd)) = (&address.home, address.odd_nibble) else { return None };
         let bit = address.displacement.wrapping_mul(8).wrapping_add(odd * 4);
         let word = |at| {
@@ -52,7 +52,8 @@ impl Emitter<'_, '_> {
         let words: Operands = (0..bits.div_ceil(32)).map(|_| self.w.register(B32)).collect();
         let is_one_small = lanes == 1 && matches!(bits, 8 | 16);
         let width = if is_one_small && scalar.is_signed() { format!("s{bits}") } else { width(bits) };
-        self.w.line_if(self.predicate, format_args!("ld.{}.{width} {}, {address}", address.space, tuple(&words)));
+        let path = if address.is_readonly { ".nc" } else { "" };
+self.w.line_if(self.predicate, format_args!("ld.{}{path}.{width} {}, {address}", address.space, tuple(&words)));
         match bits {
             4 => {
                 let bit = self.int(Binary::Mul, address.odd_nibble, Imm(4), B32);
@@ -88,7 +89,7 @@ impl Emitter<'_, '_> {
     pub(super) fn word_around(&mut self, address: &Address) -> (Address, Operand) {
         let byte = self.int(Binary::Add, address.base(), Imm(address.displacement), address.class());
         let home = Home::Memory(self.int(Binary::BitAnd, byte, Imm(-4), address.class()));
-        (Address { space: address.space, home, displacement: 0, odd_nibble: Imm(0) }, self.excess_bits(address, 4))
+        (Address { home, displacement: 0, odd_nibble: Imm(0), ..*address }, self.excess_bits(address, 4))
     }
 
     /// Another thread may be writing the other half of the byte.

@@ -6,6 +6,7 @@
 mod access;
 mod compile;
 mod execute;
+mod matrix;
 mod memory;
 mod report;
 mod schedule;

@@ -15,6 +15,7 @@ impl Machine<'_> {
     pub(super) fn run_block(&mut self, block: [u32; 3]) -> Step {
         self.block = block;
         self.landed.clear();
+self.products.clear();
         self.shared = self.kernel.buffers.iter().map(|(buffer, _)| self.new_scratch(buffer, Space::Shared)).collect();
         let mut threads = (0..self.kernel.header().threads() as u16).map(|index| self.new_thread(index)).collect_vec();
         loop {
@@ -24,7 +25,12 @@ impl Machine<'_> {
                     self.release_collective(warp)?;
                 }
             }
-            if threads.iter().all(|thread| thread.status == Status::Returned) {
+            for group in threads.chunks_mut(Wgmma::THREADS as usize) {
+if group.iter().all(|thread| !matches!(thread.status, Status::Ready | Status::AtCollective)) {
+self.release_warpgroup(group)?;
+}
+}
+if threads.iter().all(|thread| thread.status == Status::Returned) {
                 return Ok(());
             }
             if threads.iter().all(|thread| matches!(thread.status, Status::AtBarrier | Status::Returned)) {
@@ -54,13 +60,14 @@ impl Machine<'_> {
         let Some(pc) = waiting.map(|thread| thread.pc).min() else { return Ok(()) };
         let takes_part = |thread: &Thread| thread.status == Status::AtCollective && thread.pc == pc;
         if let Instr::Collective(Some(expr)) = self.program.code[pc - 1] {
-            let count =
-                self.kernel.operands(expr).iter().map(|&operand| self.kernel.type_of(operand).lanes as usize).sum();
+            let Expr::Apply(op, operands) = &self.kernel[expr] else { unreachable!("only operators are collective") };
+let kind = self.kernel.type_of(operands[0]).kind;
+let count = if *op == Op::Mma { 16 } else { operands.iter().map(|&it| self.kernel.type_of(it).lanes as usize).sum() };
             let operands =
                 warp.iter_mut().map(|thread| takes_part(thread).then(|| thread.pop_many(count))).collect_vec();
             for (lane, thread) in warp.iter_mut().enumerate().filter(|(_, thread)| takes_part(thread)) {
                 let missing = |lane| self.fault(thread, self.kernel.exprs.span(expr), FaultKind::MissingLane(lane));
-                let result = collective(&self.kernel[expr], &operands, lane).map_err(missing)?;
+                let result = collective(*op, kind, &operands, lane).map_err(missing)?;
                 thread.stack.extend(result);
             }
         }
@@ -70,11 +77,14 @@ impl Machine<'_> {
 }
 
 /// What `lane` gets, from the operands of each lane that takes part, or the lane that it lacks.
-fn collective(expr: &Expr, operands: &[Option<Vec<i64>>], lane: usize) -> Result<Vec<i64>, usize> {
+fn collective(op: Op, kind: Kind, operands: &[Option<Vec<i64>>], lane: usize) -> Result<Vec<i64>, usize> {
     let of = |lane: usize| operands.get(lane).and_then(Option::as_deref).ok_or(lane);
-    if let Expr::Apply(Op::Ballot, _) = expr {
-        return Ok(vec![(0..32).filter(|&lane| of(lane).is_ok_and(|vote| vote[0] != 0)).map(|lane| 1 << lane).sum()]);
+    match op {
+        Op::Ballot => Ok(vec![(0..32).filter(|&lane| of(lane).is_ok_and(|vote| vote[0] != 0)).map(|lane| 1 << lane).sum()]),
+        Op::Shuffle => {
+            let lanes = of(lane)?.len() - 1;
+            Ok(of((of(lane)?[lanes] & 31) as usize)?[..lanes].to_vec())
+        }
+        _ => Ok(super::matrix::fragment(op, kind, &(0..32).map(of).collect::<Result<Vec<_>, _>>()?, lane)),
     }
-    let lanes = of(lane)?.len() - 1;
-    Ok(of((of(lane)?[lanes] & 31) as usize)?[..lanes].to_vec())
 }

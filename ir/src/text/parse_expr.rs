@@ -132,7 +132,11 @@ impl Parser<'_> {
                 let operand = Exprs::from_slice(&[self.expr()?]);
                 Expr::Apply(Op::Bitcast(self.after_comma(Self::scalar)?, self.after_comma(Self::scalar)?), operand)
             }
-            "lane" | "lanes" => {
+            "ldmatrix" | "ldmatrix_trans" => {
+let rows = Exprs::from_slice(&[self.expr()?]);
+Expr::Apply(Op::Ldmatrix { count: self.after_comma(Self::count)?, transposed: name != "ldmatrix" }, rows)
+}
+"lane" | "lanes" => {
                 let operands = Exprs::from_slice(&[self.expr()?, self.after_comma(Self::expr)?]);
                 Expr::Apply(Op::Lanes(if name == "lane" { 1 } else { self.after_comma(Self::count)? }), operands)
             }
@@ -146,7 +150,7 @@ impl Parser<'_> {
         Ok(call)
     }
 
-    fn after_comma<T>(&mut self, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn after_comma<T>(&mut self, item: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expect(",")?;
         item(self)
     }

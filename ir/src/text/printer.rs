@@ -144,10 +144,14 @@ impl Printer<'_> {
         if let Some(align) = buffer.align {
             self.show(format_args!(" align({align})"));
         }
-        if let Some(fill) = buffer.fill {
+        if let Some(bytes) = buffer.swizzle {
+self.show(format_args!(" swizzle({bytes})"));
+}
+if let Some(fill) = buffer.fill {
             self.show(format_args!(" fill({fill})"));
         }
-        if let Storage::View { parent, offset } = buffer.storage {
+        self.text(if buffer.readonly { " readonly" } else { "" });
+if let Storage::View { parent, offset } = buffer.storage {
             let parent = &self.pool[parent].name;
             self.text(" = ").text(parent).clause(" + ", offset);
         }
@@ -221,6 +225,8 @@ impl Printer<'_> {
             StmtKind::Commit => _ = self.text("cp.commit"),
             StmtKind::Wait(groups) => _ = self.text("cp.wait ").show(groups),
             StmtKind::Tile(tile) => self.tile(tile),
+StmtKind::Wgmma(_) => _ = self.text("wgmma ").list(stmt.places(), |printer, place| _ = printer.place(place)),
+StmtKind::WgmmaWait(pending) => _ = self.text("wgmma.wait ").show(pending),
         }
         self.text(";");
     }
@@ -332,7 +338,8 @@ impl Printer<'_> {
             return self.text(" ").text(text).text(" ").operand(right, op, binding + 1);
         }
         let is_choice = |&operand: &ExprId| matches!(self.pool[operand], Expr::Apply(Op::Cond, _));
-        match (op, operands) {
+        let is_access = |&operand: &ExprId| matches!(self.pool[operand], Expr::Access(..));
+match (op, operands) {
             (Op::Neg, &[operand]) => self.text("-").operand(operand, op, PREFIX),
             (Op::Not, &[operand]) => self.text("!").operand(operand, op, PREFIX),
             (Op::Cast(to), &[operand]) => self.operand(operand, op, CAST).text(" as ").show(to),
@@ -340,9 +347,12 @@ impl Printer<'_> {
                 self.operand(condition, op, 0).text(" ? ").operand(then, op, 0).text(" : ").exprs(&[otherwise])
             }
             (Op::Bitcast(from, to), _) => self.text("bitcast(").exprs(operands).show(format_args!(", {from}, {to})")),
-            (Op::Lanes(1), _) => self.text("lane(").exprs(operands).text(")"),
+            (Op::Ldmatrix { count, transposed }, _) => {
+self.text(if transposed { "ldmatrix_trans(" } else { "ldmatrix(" }).exprs(operands).show(format_args!(", {count})"))
+}
+(Op::Lanes(1), _) => self.text("lane(").exprs(operands).text(")"),
             (Op::Lanes(count), _) => self.text("lanes(").exprs(operands).show(format_args!(", {count})")),
-            (Op::Vector, _) if operands.iter().any(is_choice) => {
+            (Op::Vector, _) if operands.iter().any(is_choice) || (operands.len() > 4 && operands.iter().any(is_access)) => {
                 self.text("vec(").column(operands.iter().copied(), Self::expr).text(")")
             }
             _ => {

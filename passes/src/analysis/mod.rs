@@ -26,14 +26,16 @@ pub enum Usage {
     TransferSource(Transfer),
     TransferDestination,
     TileSource,
-    TileDestination,
+TileDestination,
+/// A matrix that `wgmma` reads.
+Matrix,
 }
 
 impl Usage {
     /// `read`, `write` or `atomic`.
     pub fn verb(self) -> &'static str {
         match self {
-            Self::Load | Self::TransferSource(_) | Self::TileSource => "read",
+            Self::Load | Self::TransferSource(_) | Self::TileSource | Self::Matrix => "read",
             Self::Store | Self::TransferDestination | Self::TileDestination => "write",
             Self::Atomic => "atomic",
         }

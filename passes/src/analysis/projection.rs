@@ -141,26 +141,36 @@ impl Analysis<'_> {
         if gives_bool && !is_bool { self.b.apply(Op::Cast(Scalar::I32), &[expr]) } else { expr }
     }
 
-    /// Conditions on `names` alone that together probably imply `goal`.
+    /// What is at most 0 exactly if `goal` holds, at its greatest over the unknowns outside `names`.
+fn worst_excess(&mut self, goal: Term, names: &Nameable) -> Option<Polynomial> {
+let terms = &self.prover.terms;
+let (low, high, gap) = terms.as_order(goal).filter(|_| is_small(terms, goal))?;
+let excess = Polynomial::of(terms, low)?.plus(-1, &Polynomial::of(terms, high)?)?.plus(gap, &Polynomial::constant(1))?;
+self.extreme(excess, true, names)
+}
+
+/// A term of the other `names`, such that `goal` probably holds while `counter` is below it.
+pub(crate) fn project_limit(&mut self, goal: Term, counter: Term, names: &Nameable) -> Option<Term> {
+let mut excess = self.worst_excess(goal, names)?;
+let rate = excess.0.remove(&[counter][..]).filter(|&rate| rate > 0)?;
+let room = Polynomial::constant(rate).plus(-1, &excess)?.to_term(&mut self.prover.terms);
+let limit = self.prover.terms.with_constant(Binary::Div, room, rate);
+(!self.prover.terms.subterms(&[limit], usize::MAX).contains(&counter)).then_some(limit)
+}
+
+/// Conditions on `names` alone that together probably imply `goal`.
     pub(crate) fn project(&mut self, goal: Term, names: &Nameable) -> Option<Vec<Term>> {
         let terms = &self.prover.terms;
         is_small(terms, goal).then_some(())?;
-        let (low, high, gap) = match terms.node(goal) {
-            Node::AtMost(a, b) => (a, b, 0),
-            Node::Not(inner) if matches!(terms.node(inner), Node::AtMost(..)) => {
-                (terms.operands(inner)[1], terms.operands(inner)[0], 1)
-            }
-            Node::Equal(a, Term::ZERO) => match terms.node(a) {
-                Node::Wrapping(Binary::Rem, value, modulus) => {
-                    return self.project_multiple(value, terms.as_constant(modulus)?, names);
-                }
-                _ => return self.can_name(goal, names).then(|| vec![goal]),
-            },
-            _ => return self.can_name(goal, names).then(|| vec![goal]),
-        };
-        let excess =
-            Polynomial::of(terms, low)?.plus(-1, &Polynomial::of(terms, high)?)?.plus(gap, &Polynomial::constant(1))?;
-        let mut excess = self.extreme(excess, true, names)?;
+        if let Node::Equal(a, Term::ZERO) = terms.node(goal)
+            && let Node::Wrapping(Binary::Rem, value, modulus) = terms.node(a)
+        {
+            return self.project_multiple(value, terms.as_constant(modulus)?, names);
+        }
+        if terms.as_order(goal).is_none() {
+            return self.can_name(goal, names).then(|| vec![goal]);
+        }
+        let mut excess = self.worst_excess(goal, names)?;
         // `left + constant <= right`, in lowest terms.
         let constant = excess.0.remove(&SmallVec::new()).unwrap_or(0);
         let common = excess.0.values().fold(0, |common, coefficient| common.gcd(coefficient)).max(1);

@@ -140,7 +140,11 @@ impl Analysis<'_> {
                 self.site(transfer.destination, Usage::TransferDestination);
                 self.site(transfer.source, Usage::TransferSource(*transfer));
             }
-            StmtKind::Tile(tile) => {
+            StmtKind::Wgmma(wgmma) => {
+self.site(wgmma.accumulator, Usage::TileDestination);
+[wgmma.a, wgmma.b].into_iter().for_each(|matrix| self.site(matrix, Usage::Matrix));
+}
+StmtKind::Tile(tile) => {
                 self.site(tile.destination, Usage::TileDestination);
                 self.site(tile.source, Usage::TileSource);
             }

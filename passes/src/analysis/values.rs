@@ -21,7 +21,7 @@ impl Analysis<'_> {
             Expr::Int(value) => self.prover.terms.constant(value),
             Expr::Bool(value) => self.prover.terms.constant(value.into()),
             Expr::Float(_) => Term::ZERO,
-            Expr::Name(symbol) => self.symbols[symbol.index()],
+            Expr::Name(symbol) => self.symbols.get(symbol.index()).copied().unwrap_or_else(|| self.any_of(Scalar::I64)),
             Expr::Builtin(builtin, axis) => self.builtin(builtin, axis),
             Expr::Apply(op, ref operands) => {
                 let operands = Exprs::from_slice(operands);

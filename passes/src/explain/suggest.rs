@@ -45,7 +45,7 @@ pub(super) fn suggest(a: &mut Analysis, open: &[Obligation]) -> Option<Suggestio
     let names = a.nameable_params();
     (!open.is_empty() && !names.is_empty()).then_some(())?;
     let mut chooser =
-        Chooser { samples: samples(&names), a, names, admitted: FxHashMap::default(), clauses: Vec::new() };
+        Chooser { samples: samples(a, &names), a, names, admitted: FxHashMap::default(), clauses: Vec::new() };
     // In unrolled code the last access needs the most, and then covers the others.
     open.iter().rev().try_for_each(|obligation| chooser.cover(obligation))?;
     chooser.clauses.reverse();
@@ -61,15 +61,17 @@ pub(super) fn suggest(a: &mut Analysis, open: &[Obligation]) -> Option<Suggestio
     Some(Suggestion { condition: *kernel.header().requires.last()?, kernel })
 }
 
-/// Launches as people make them: small sizes, round sizes and the rest.
-fn samples(names: &Nameable) -> Vec<Model> {
+/// Launches that meet the contract, as people make them: small sizes, round sizes and the rest.
+fn samples(a: &Analysis, names: &Nameable) -> Vec<Model> {
     let (mut random, params) = (fastrand::Rng::with_seed(0), names.keys().copied().sorted().collect_vec());
     let mut value = || match random.u8(..3) {
         0 => random.i128(-1..12),
         1 => random.i128(1..8) << random.u32(..12),
         _ => random.i128(0..3000),
     };
-    (0..SAMPLES).map(|_| Model::new(params.iter().map(|&param| (param, value())))).collect()
+    let contract = a.prover.all_facts(a.contract);
+    let drawn = (0..8 * SAMPLES).map(|_| Model::new(params.iter().map(|&param| (param, value()))));
+    drawn.filter_map(|mut model| contract.iter().all(|&fact| model.holds(&a.prover.terms, fact)).then_some(model)).take(SAMPLES).collect()
 }
 
 impl Chooser<'_, '_> {
@@ -136,7 +138,9 @@ impl Chooser<'_, '_> {
         let terms = &mut self.a.prover.terms;
         let all = terms.all(clauses.iter().copied());
         let count = || self.samples.iter_mut().map(|sample| usize::from(sample.holds(terms, all))).sum();
-        (std::cmp::Reverse(*self.admitted.entry(all).or_insert_with(count)), terms.subterms(&[all], 256).len())
+        let admitted = *self.admitted.entry(all).or_insert_with(count);
+let operators = terms.subterms(&[all], 256).into_iter().filter(|&part| !terms.operands(part).is_empty());
+(std::cmp::Reverse(admitted), operators.count())
     }
 
     /// The goal at its worst case, round or positive sizes, and both together.

@@ -50,8 +50,8 @@ impl Drops {
 }
 
 pub(super) struct Observer {
-    options: Options,
-    drops: Drops,
+    pub options: Options,
+drops: Drops,
     counters: Option<BufferId>,
     /// The buffer and the place of the site that is being rewritten.
     pub site: (Name, Span),
@@ -70,7 +70,12 @@ impl Observer {
         self.counts() || self.options.out_of_bounds == OutOfBounds::Trap
     }
 
-    pub fn traps(&self, pool: &Pool, place: &Place) -> bool {
+    /// Whether every element must come to a guard of its own.
+pub fn wants_elements(&self) -> bool {
+self.is_active() || self.options.each_element
+}
+
+pub fn traps(&self, pool: &Pool, place: &Place) -> bool {
         self.options.out_of_bounds == OutOfBounds::Trap && pool[place.buffer].fill.is_none()
     }
 

@@ -3,6 +3,7 @@
 use tileguard_ir::*;
 
 use super::observe::Observer;
+use super::tiles::Lowering;
 use crate::analysis::{Analysis, Condition, Site};
 use crate::prover::{Budget, Context, Term};
 
@@ -31,7 +32,9 @@ pub(super) struct Rewriter<'k, 'o> {
     /// By place.
     is_open: Vec<bool>,
     is_cautious: bool,
-    /// Whether a part of the current expression can be evaluated before the statement with no change of meaning.
+/// Set in the round that turns tile operations into thread code.
+pub lowering: Option<Lowering<'k>>,
+/// Whether a part of the current expression can be evaluated before the statement with no change of meaning.
     may_hoist: bool,
     /// What the guard of a store says to the loads that moved inside it.
     pub enclosing: Vec<Term>,
@@ -41,12 +44,14 @@ impl<'k, 'o> Rewriter<'k, 'o> {
     pub fn new(a: Analysis<'k>, open: &[Site], observer: &'o mut Observer, is_cautious: bool) -> Self {
         let mut is_open = vec![false; a.kernel.places.len()];
         open.iter().for_each(|site| is_open[site.place.index()] = true);
-        Self { a, observer, is_open, is_cautious, may_hoist: false, enclosing: Vec::new() }
+        Self { a, observer, is_open, is_cautious, lowering: None, may_hoist: false, enclosing: Vec::new() }
     }
 
     pub fn run(mut self) -> Result<Kernel> {
         self.block(self.a.kernel.body());
-        self.observer.finish(&mut self.a.b);
+        if self.lowering.is_none() {
+self.observer.finish(&mut self.a.b);
+}
         self.a.b.finish()
     }
 
@@ -108,10 +113,13 @@ impl<'k, 'o> Rewriter<'k, 'o> {
     }
 
     fn block(&mut self, block: &Block) {
-        deep(|| block.iter().for_each(|stmt| self.stmt(stmt)));
-    }
+deep(|| match self.lowering {
+Some(_) => self.lower_block(block),
+None => block.iter().for_each(|stmt| self.stmt(stmt)),
+});
+}
 
-    fn stmt(&mut self, stmt: &Stmt) {
+    pub fn stmt(&mut self, stmt: &Stmt) {
         let kernel = self.a.kernel;
         self.a.b.span = stmt.span;
         self.may_hoist = !kernel.stmt_operands(stmt).iter().any(|&operand| kernel.has_effects(operand));
@@ -159,8 +167,9 @@ impl<'k, 'o> Rewriter<'k, 'o> {
                     operator.body = self.expr(operator.body);
                 }
                 StmtKind::Tile(tile)
-            }
-            other => other.clone(),
+}
+StmtKind::Wgmma(it) => StmtKind::Wgmma(Wgmma { accumulator: self.place(it.accumulator), a: self.place(it.a), b: self.place(it.b) }),
+other => other.clone(),
         };
         self.a.b.body.push(Stmt { kind, span: stmt.span });
     }
@@ -194,11 +203,11 @@ impl<'k, 'o> Rewriter<'k, 'o> {
                 self.a.b.push(StmtKind::Let(symbol, value));
                 self.perform(body);
             }
-            call @ (Expr::Access(Access::Atomic(_), ..) | Expr::Apply(Op::Trap | Op::Shuffle | Op::Ballot, _)) => {
+            call @ (Expr::Access(Access::Atomic(_), ..) | Expr::Apply(Op::Trap | Op::Shuffle | Op::Ballot | Op::Mma, _)) => {
                 let call = self.a.b.expr(call);
                 self.a.b.push(StmtKind::Eval(call));
             }
-            Expr::Apply(op, operands) if !op.is_lazy() => {
+            Expr::Apply(op, operands) if op.is_lanewise() && !op.is_lazy() || op == Op::Vector => {
                 operands.into_iter().for_each(|operand| self.perform(operand))
             }
             _ => _ = self.a.b.bind("unused", expr),

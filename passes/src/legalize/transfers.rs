@@ -35,7 +35,10 @@ impl Rewriter<'_, '_> {
         let live = transfer.zero_unless.map(|live| self.repeatable(live, "live", scope));
         let whole = Move { to, from, form: transfer.form, take, live, original: *transfer };
         let context = self.context_of(transfer.source);
-        if self.a.has_legal_size(&whole.from, true) {
+        if self.observer.options.each_element {
+return self.synchronous(context, &whole);
+}
+if self.a.has_legal_size(&whole.from, true) {
             return self.guard_destination(context, &whole);
         }
         if take.is_some() {

@@ -142,21 +142,14 @@ impl Prover {
 
     /// A comparison as `((a, b), gap)`, which means `a + gap <= b` exactly.
     fn as_difference(&self, comparison: Term) -> Option<((Term, Term), i128)> {
-        let (low, high, gap) = match self.terms.node(comparison) {
-            Node::AtMost(a, b) => (a, b, 0),
-            Node::Not(inner) => {
-                let Node::AtMost(a, b) = self.terms.node(inner) else { return None };
-                (b, a, 1)
-            }
-            _ => return None,
-        };
+        let (low, high, gap) = self.terms.as_order(comparison)?;
         let split = |side| {
             let (base, offset) = self.terms.split_offset(side);
             let is_exact = self.terms.range(base).plus(Interval::point(offset.into())).is_within(Interval::I64);
             if is_exact { (base, i128::from(offset)) } else { (side, 0) }
         };
         let ((a, a_offset), (b, b_offset)) = (split(low), split(high));
-        Some(((a, b), gap + a_offset - b_offset))
+        Some(((a, b), i128::from(gap) + a_offset - b_offset))
     }
 
     fn has_counterexample(&mut self, context: Context, goal: Term) -> bool {

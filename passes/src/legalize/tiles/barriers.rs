@@ -1,0 +1,126 @@
+//! Puts barriers around tile operations, and leaves out each one that would order nothing.
+
+
+use tileguard_ir::*;
+
+use super::super::rewriter::Rewriter;
+use crate::prover::{Budget, Context};
+
+/// Past this many accesses, they all count as in the way.
+const MAX_TRACKED: usize = 16;
+
+/// What threads may have done since the last barrier.
+#[derive(Clone, Default)]
+struct Unordered {
+    /// Each place, and whether it was written.
+    accesses: Vec<(PlaceId, bool)>,
+    /// There may have been any access at all.
+    is_unknown: bool,
+    /// A tile operation has finished, and whatever follows must see its results.
+    is_owed: bool,
+}
+
+pub(super) struct Surroundings {
+before: Unordered,
+/// Nothing touches memory after the block, so nothing needs to see its results.
+is_last: bool,
+}
+
+impl Surroundings {
+pub fn of_kernel() -> Self {
+Self { before: Unordered::default(), is_last: true }
+}
+}
+
+fn touches_memory(node: &Expr) -> bool {
+    matches!(node, Expr::Access(access, ..) if access.touches_memory())
+}
+
+impl Rewriter<'_, '_> {
+    pub(in crate::legalize) fn lower_block(&mut self, block: &Block) {
+        let kernel = self.a.kernel;
+        let known = self.lowering.as_mut().and_then(|it| it.surroundings.remove(&block.as_ptr()));
+        let unknown = Surroundings { before: Unordered { is_unknown: true, ..Unordered::default() }, is_last: false };
+        let Surroundings { before: mut unordered, is_last } = known.unwrap_or(unknown);
+        let last_busy = block.iter().rposition(|stmt| !is_quiet(kernel, stmt));
+        for (at, stmt) in block.iter().enumerate() {
+            self.a.b.span = stmt.span;
+            let in_expressions = kernel.any_expr_in(std::slice::from_ref(stmt), &mut touches_memory);
+            let accesses = stmt.places().into_iter().enumerate().map(|(at, place)| (place, at == 0));
+            match &stmt.kind {
+                StmtKind::Tile(tile) => {
+                    let context = self.a.context_of(tile.source);
+                    let is_in_way = |this: &mut Self, own| unordered.accesses.iter().any(|&other| this.conflict(context, own, other));
+                    let has_writes = || unordered.accesses.iter().any(|access| access.1);
+                    if unordered.is_unknown || (in_expressions && has_writes()) || accesses.clone().any(|own| is_in_way(self, own)) {
+                        self.barrier(&mut unordered);
+                    }
+                    self.lower_tile(tile);
+                    unordered.accesses.extend(accesses);
+                    unordered.is_unknown |= unordered.accesses.len() > MAX_TRACKED || in_expressions;
+                    unordered.is_owed |= tile.kind != TileKind::CopyAsync;
+                    continue;
+                }
+                StmtKind::Barrier => unordered = Unordered::default(),
+                _ if is_quiet(kernel, stmt) => {}
+                kind => {
+                    if unordered.is_owed {
+                        self.barrier(&mut unordered);
+                    }
+                    if let (StmtKind::If(condition, ..), Some(lowering)) = (kind, &mut self.lowering) {
+unordered.is_unknown |= kernel.any_expr(*condition, &mut touches_memory);
+let arm = || Surroundings { before: unordered.clone(), is_last: is_last && last_busy == Some(at) };
+lowering.surroundings.extend(stmt.blocks().map(|block| (block.as_ptr(), arm())));
+}
+match kind {
+                        StmtKind::Wgmma(_) if !in_expressions => unordered.accesses.extend(accesses),
+                        _ => unordered.is_unknown = true,
+                    }
+                }
+            }
+            match &stmt.kind {
+                StmtKind::Wgmma(wgmma) if self.lowering.as_ref().is_some_and(|it| stmt.places().iter().any(|place| it.open.contains(place))) => {
+                    self.lower_wgmma(wgmma);
+                }
+                _ => self.stmt(stmt),
+            }
+        }
+        if unordered.is_owed && !is_last {
+            self.barrier(&mut unordered);
+        }
+    }
+
+    fn barrier(&mut self, unordered: &mut Unordered) {
+        *unordered = Unordered::default();
+        self.a.b.push(StmtKind::Barrier);
+    }
+
+    /// Whether two threads could meet at one element through these accesses, with at least one writing.
+    fn conflict(&mut self, context: Context, (a, a_writes): (PlaceId, bool), (b, b_writes): (PlaceId, bool)) -> bool {
+        let kernel = self.a.kernel;
+        let (a, b) = (&kernel[a], &kernel[b]);
+        if !(a_writes || b_writes) || kernel.space(a.buffer) != kernel.space(b.buffer) {
+            return false;
+        }
+        // Parameters may overlap, and so may the elements of a buffer with strides.
+        if a.buffer != b.buffer || kernel[a.buffer].strides.is_some() {
+            return kernel.space(a.buffer) == Space::Global || kernel.root(a.buffer) == kernel.root(b.buffer);
+        }
+        !a.subscripts.iter().zip(&b.subscripts).any(|(x, y)| {
+            let varies = self.lowering.as_ref().is_none_or(|it| it.uniformity.varies(x.start) || it.uniformity.varies(y.start));
+            let [(x, x_len), (y, y_len)] = [x, y].map(|it| (self.a.term(it.start), it.len.unwrap_or(1)));
+            let terms = &mut self.a.prover.terms;
+            let gap = terms.exact(Binary::Sub, y, x);
+            let sides = (terms.compare_constant(Compare::Ge, gap, x_len.into()), terms.compare_constant(Compare::Le, gap, -i64::from(y_len)));
+            let is_apart = terms.or(sides.0, sides.1);
+            !varies && self.a.prover.proves(context, is_apart, Budget::SMALL)
+        })
+    }
+}
+
+/// Whether nothing in the statement has a bearing on other threads.
+fn is_quiet(pool: &Pool, stmt: &Stmt) -> bool {
+    let alone = std::slice::from_ref(stmt);
+    let orders = |kind: &StmtKind| matches!(kind, StmtKind::Wait(_) | StmtKind::WgmmaWait(_) | StmtKind::Barrier | StmtKind::Return);
+    !pool.any_expr_in(alone, &mut touches_memory) && !any_stmt(alone, &mut |inner| !inner.places().is_empty() || orders(&inner.kind))
+}

@@ -1,0 +1,283 @@
+//! Copies code so that one early test stands for many guards.
+//!
+//! The kernel gets a second body under a test that is the same for the whole block, and in it each long loop is cut
+//! into a steady part and a tail. Both copies say the same as the original, so a poor test costs only speed. The
+//! guards are dropped later, where the prover finds that the test makes them needless.
+
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tileguard_ir::*;
+
+use super::tiles::widest_vector;
+use crate::analysis::{Analysis, Nameable, Origin, Site, Usage};
+use crate::prover::{Budget, Context, Interval, Term};
+
+/// A larger kernel is not copied. No statement is copied more than twice.
+const MAX_EXPRESSIONS: usize = 3000;
+/// A test must save a thread so many guards to be worth a copy of the code.
+const MIN_SAVED: u64 = 4;
+const MAX_CLAUSES: usize = 16;
+/// Loop bounds within this leave room for the arithmetic of a split.
+const MODERATE: Interval = Interval::new(-(1 << 60), 1 << 60);
+
+/// Something that would make a site cheaper if it were proved.
+struct Wish {
+    place: PlaceId,
+    context: Context,
+    goal: Term,
+}
+
+/// The `for` loops around each place, outermost first, and how often a thread reaches it.
+type Nests<'k> = FxHashMap<PlaceId, (Vec<&'k Stmt>, u64)>;
+
+struct Versioner<'a, 'k> {
+    a: &'a mut Analysis<'k>,
+    names: Nameable,
+    /// The early test: each clause's term and expression.
+    clauses: Vec<(Term, ExprId)>,
+    /// By loop counter: values that it must stay below in the steady part.
+    limits: FxHashMap<SymbolId, Vec<Term>>,
+}
+
+/// `None` if no copy would pay.
+pub(super) fn version(a: &mut Analysis, open: &[Site]) -> Option<Result<Kernel>> {
+    let kernel = a.kernel;
+    (kernel.exprs.len() <= MAX_EXPRESSIONS).then_some(())?;
+    let mut nests = Nests::default();
+    find_nests(kernel, kernel.body(), &mut Vec::new(), 1, &mut nests);
+    let weight = |place: PlaceId| nests[&place].1.saturating_mul(kernel[place].lanes().div_ceil(32 * 16).into());
+    let worth = |places: &mut dyn Iterator<Item = PlaceId>| places.map(weight).fold(0, u64::saturating_add) >= MIN_SAVED;
+    worth(&mut open.iter().map(|site| site.place)).then_some(())?;
+    let mut names = a.nameable_params();
+    for axis in Axis::ALL {
+        let block = a.builtin(Builtin::Block, axis);
+        names.extend((block != Term::ZERO).then(|| (block, a.b.builtin(Builtin::Block, axis))));
+    }
+    let (wishes, uniformity) = (wishes(a, open), Uniformity::of(kernel));
+    let mut versioner = Versioner { a, names, clauses: Vec::new(), limits: FxHashMap::default() };
+    let mut helped = FxHashSet::default();
+    for wish in &wishes {
+        let mut loops = nests[&wish.place].0.iter();
+        if loops.any(|stmt| versioner.limit_loop(wish, stmt, &uniformity)) || versioner.test_early(wish) {
+            helped.insert(wish.place);
+        }
+    }
+    let has_change = !versioner.clauses.is_empty() || !versioner.limits.is_empty();
+    (has_change && worth(&mut helped.iter().copied())).then_some(())?;
+    versioner.prefer_small_offsets(open);
+    Some(versioner.write())
+}
+
+fn find_nests<'k>(kernel: &'k Kernel, block: &'k Block, loops: &mut Vec<&'k Stmt>, times: u64, nests: &mut Nests<'k>) {
+    for stmt in block {
+        let mut places = stmt.places();
+        for operand in kernel.stmt_operands(stmt) {
+            kernel.any_expr(operand, &mut |node| {
+                places.extend(if let Expr::Access(_, place, _) = node { Some(*place) } else { None });
+                false
+            });
+        }
+        nests.extend(places.into_iter().map(|place| (place, (loops.clone(), times))));
+        let trips = match stmt.kind {
+            StmtKind::For(counter, _) => constant_trips(kernel, counter).unwrap_or(MIN_SAVED),
+            StmtKind::While(..) => MIN_SAVED,
+            _ => 1,
+        };
+        let outer = loops.len();
+        loops.extend(matches!(stmt.kind, StmtKind::For(..)).then_some(stmt));
+        stmt.blocks().for_each(|inner| deep(|| find_nests(kernel, inner, loops, times.saturating_mul(trips), nests)));
+        loops.truncate(outer);
+    }
+}
+
+fn constant_trips(kernel: &Kernel, counter: Counter) -> Option<u64> {
+    let length = kernel.constant(counter.end)?.saturating_sub(kernel.constant(counter.start)?);
+    let step = counter.step.map_or(Some(1), |step| kernel.constant(step))?;
+    Some(Binary::CeilDiv.on_ints(length, step.max(0)).max(0) as u64)
+}
+
+/// The open obligations, and for each tile in global memory that its rows are aligned.
+fn wishes(a: &mut Analysis, open: &[Site]) -> Vec<Wish> {
+    let mut wishes = Vec::new();
+    for site in a.sites.clone() {
+        let place = &a.kernel[site.place];
+        if matches!(site.usage, Usage::TileSource | Usage::TileDestination) && a.kernel.space(place.buffer) == Space::Global {
+            let lanes = widest_vector(place.shape().last().unwrap_or(1), a.kernel.lane_type(place));
+            let layout = a.tile_layout(place, lanes).into_iter().filter(|_| lanes > 1);
+            wishes.extend(layout.map(|it| Wish { place: site.place, context: site.context, goal: it.goal }));
+        }
+    }
+    for &site in open {
+        wishes.extend(a.open_obligations(site).iter().map(|it| Wish { place: site.place, context: it.context, goal: it.condition.goal }));
+    }
+    wishes
+}
+
+impl Versioner<'_, '_> {
+    fn assume_all(&mut self, context: Context, facts: impl IntoIterator<Item = Term>) -> Context {
+        facts.into_iter().fold(context, |context, fact| self.a.prover.assume(context, fact))
+    }
+
+    fn grants(&mut self, wish: &Wish, more: &[Term]) -> bool {
+        let clauses = self.clauses.iter().map(|clause| clause.0).collect_vec();
+        let context = self.assume_all(wish.context, clauses.into_iter().chain(more.iter().copied()));
+        self.a.prover.proves(context, wish.goal, Budget::MEDIUM)
+    }
+
+    /// Tries to grant a wish in the steady part of a loop.
+    fn limit_loop(&mut self, wish: &Wish, stmt: &Stmt, uniformity: &Uniformity) -> bool {
+        let (kernel, StmtKind::For(counter, body)) = (self.a.kernel, &stmt.kind) else { return false };
+        let bounds = kernel.stmt_operands(stmt);
+        // Threads that meet inside the loop must all be in the same copy of it.
+        let threads_meet = kernel.any_expr_in(body, &mut Expr::is_collective)
+            || any_stmt(body, &mut |it| matches!(it.kind, StmtKind::Barrier | StmtKind::Tile(_) | StmtKind::Wgmma(_) | StmtKind::WgmmaWait(_)));
+        if constant_trips(kernel, *counter).is_some_and(|trips| trips <= 64)
+            || (threads_meet && bounds.iter().any(|&bound| uniformity.varies(bound)))
+            || !bounds.iter().all(|&bound| self.a.range(bound).is_within(MODERATE))
+            || counter.step.is_some_and(|step| self.a.range(step).lo < 1)
+        {
+            return false;
+        }
+        let (own, mut names) = (self.a.symbol_term(counter.symbol), self.names.clone());
+        names.insert(own, counter.start);
+        let Some(limit) = self.a.project_limit(wish.goal, own, &names).filter(|&it| self.a.prover.terms.range(it).is_within(MODERATE)) else {
+            return false;
+        };
+        let is_below = self.a.prover.terms.compare(Compare::Lt, own, limit);
+        let is_enough = self.grants(wish, &[is_below]);
+        if is_enough {
+            let mut limits = self.limits.remove(&counter.symbol).unwrap_or_default();
+            let mut is_at_most = |a, b| {
+                let goal = self.a.prover.terms.compare(Compare::Le, a, b);
+                self.a.prover.proves(self.a.contract, goal, Budget::SMALL)
+            };
+            if !limits.iter().any(|&known| is_at_most(known, limit)) && limits.len() < MAX_CLAUSES {
+                limits.retain(|&known| !is_at_most(limit, known));
+                limits.push(limit);
+            }
+            self.limits.insert(counter.symbol, limits);
+        }
+        is_enough
+    }
+
+    /// Tries to grant a wish by the early test.
+    fn test_early(&mut self, wish: &Wish) -> bool {
+        if self.grants(wish, &[]) {
+            return true;
+        }
+        let (mut clauses, mut goal) = (Vec::new(), wish.goal);
+        // A parameter's address is tested by itself, and then counts as 0.
+        for part in self.a.prover.terms.subterms(&[goal], 64) {
+            if let Some(&Origin::Base(buffer)) = self.a.origins.get(&part) {
+                let origin = vec![self.a.b.int(0); self.a.b[buffer].dims.len()];
+                let origin = self.a.b.element(buffer, &origin);
+                let test = self.a.b.access(Access::Aligned(16), origin, &[]);
+                clauses.push((self.a.term(test), test));
+                goal = self.a.prover.terms.substitute(goal, &mut [(part, Term::ZERO)].into_iter().collect());
+            }
+        }
+        for term in if goal == Term::TRUE { Vec::new() } else { self.a.project(goal, &self.names).unwrap_or_default() } {
+            clauses.push((term, self.a.expression_for(term, true, &self.names)));
+        }
+        self.grants(wish, &clauses.iter().map(|clause| clause.0).collect_vec()) && self.add(&clauses)
+    }
+
+    /// Adds clauses unless no block could pass them, and drops those that become needless.
+    fn add(&mut self, clauses: &[(Term, ExprId)]) -> bool {
+        let mut all = [&self.clauses[..], clauses].concat();
+        let passes = self.assume_all(self.a.contract, all.iter().map(|clause| clause.0));
+        if all.len() > MAX_CLAUSES || self.a.prover.proves(passes, Term::FALSE, Budget::SMALL) {
+            return false;
+        }
+        for at in (0..all.len()).rev() {
+            let clause = all.remove(at);
+            let others = self.assume_all(self.a.contract, all.iter().map(|clause| clause.0));
+            if !self.a.prover.proves(others, clause.0, Budget::SMALL) {
+                all.insert(at, clause);
+            }
+        }
+        self.clauses = all;
+        true
+    }
+
+    /// With a test to pay for anyway, one more clause lets the emitter use 32-bit offsets.
+    fn prefer_small_offsets(&mut self, open: &[Site]) {
+        let kernel = self.a.kernel;
+        let buffers = open.iter().map(|site| kernel[site.place].buffer).unique();
+        for buffer in buffers.filter(|&it| kernel[it].storage == Storage::Own(Space::Global) && kernel[it].dims.len() > 1) {
+            let is_small = self.a.is_small(buffer);
+            if !self.clauses.is_empty() && self.a.prover.terms.subterms(&[is_small], 64).len() < 32 && self.a.can_name(is_small, &self.names) {
+                let test = self.a.expression_for(is_small, true, &self.names);
+                self.add(&[(is_small, test)]);
+            }
+        }
+    }
+
+    fn write(mut self) -> Result<Kernel> {
+        let kernel = self.a.kernel;
+        // A copy of a declaration would be a second buffer.
+        for (id, _) in kernel.buffers.iter().filter(|(_, it)| matches!(it.storage, Storage::Own(Space::Shared | Space::Local))) {
+            let mut buffer = kernel[id].clone();
+            buffer.operands_mut().for_each(|size| *size = self.a.b.int(kernel.constant(*size).unwrap_or(0)));
+            self.a.b.buffers[id] = buffer;
+            self.a.b.push(StmtKind::Declare(id));
+        }
+        let is_prelude = |stmt: &&Stmt| match stmt.kind {
+            StmtKind::Let(_, value) => !kernel.any_expr(value, &mut |node| matches!(node, Expr::Access(..))),
+            StmtKind::Declare(buffer) => matches!(kernel[buffer].storage, Storage::Own(_)),
+            _ => matches!(stmt.kind, StmtKind::Comment { .. } | StmtKind::BlankLine),
+        };
+        let (prelude, rest) = kernel.body().split_at(kernel.body().iter().take_while(is_prelude).count());
+        let (prelude, fast) = (self.copy(prelude, false), self.copy(rest, true));
+        self.a.b.body.extend(prelude);
+        match self.a.b.all(self.clauses.iter().map(|clause| clause.1)) {
+            Some(test) => {
+                let general = self.copy(rest, false);
+                self.a.b.span = kernel.header().span;
+                self.a.b.push(StmtKind::If(test, fast, general));
+            }
+            None => self.a.b.body.extend(fast),
+        }
+        self.a.b.finish()
+    }
+
+    /// The statements without the declarations that moved to the top.
+    fn copy(&mut self, block: &[Stmt], splits: bool) -> Block {
+        let (kernel, outer) = (self.a.kernel, std::mem::take(&mut self.a.b.body));
+        for stmt in block {
+            let kind = deep(|| match &stmt.kind {
+                StmtKind::Declare(buffer) if matches!(kernel[*buffer].storage, Storage::Own(_)) => None,
+                StmtKind::If(test, then, otherwise) => Some(StmtKind::If(*test, self.copy(then, splits), self.copy(otherwise, splits))),
+                StmtKind::While(test, body) => Some(StmtKind::While(*test, self.copy(body, splits))),
+                StmtKind::For(counter, body) if splits && self.limits.contains_key(&counter.symbol) => {
+                    let body = self.copy(body, false);
+                    self.a.b.span = stmt.span;
+                    Some(self.split(*counter, body))
+                }
+                StmtKind::For(counter, body) => Some(StmtKind::For(*counter, self.copy(body, splits))),
+                other => Some(other.clone()),
+            });
+            self.a.b.body.extend(kind.map(|kind| Stmt { kind, span: stmt.span }));
+        }
+        std::mem::replace(&mut self.a.b.body, outer)
+    }
+
+    /// Adds the steady part of a loop, and gives its tail.
+    fn split(&mut self, counter: Counter, body: Block) -> StmtKind {
+        let limits = self.limits[&counter.symbol].clone().into_iter().map(|it| self.a.expression_for(it, false, &self.names)).collect_vec();
+        let (kernel, b) = (self.a.kernel, &mut self.a.b);
+        let mut once = |name, bound| if kernel.constant(bound).is_some() { bound } else { b.bind(name, bound) };
+        let (start, end, step) = (once("start", counter.start), once("end", counter.end), counter.step.map(|step| once("stride", step)));
+        let steady_end = limits.into_iter().fold(end, |end, limit| b.binary(Binary::Min, end, limit));
+        let steady_end = b.bind("steady_end", steady_end);
+        b.push(StmtKind::For(Counter { start, end: steady_end, step, ..counter }, body.clone()));
+        let mut resume = b.binary(Binary::Max, steady_end, start);
+        if let Some(step) = step {
+            let done = b.binary(Binary::Sub, resume, start);
+            let trips = b.binary(Binary::CeilDiv, done, step);
+            let distance = b.binary(Binary::Mul, trips, step);
+            resume = b.binary(Binary::Add, start, distance);
+        }
+        StmtKind::For(Counter { start: resume, end, step, ..counter }, body)
+    }
+}
