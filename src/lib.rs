@@ -17,7 +17,8 @@ pub mod gpu;
 pub mod ptx;
 
 pub use tileguard_ir as ir;
-pub use tileguard_passes::analysis::{Rule, Usage};
+pub use tileguard_passes::analysis::{self, Rule, Usage};
+pub use tileguard_passes::prover;
 pub use tileguard_passes::{
     Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, SiteReport, Suggestion, Verdict, Witness, check,
     legalize,

@@ -15,7 +15,7 @@ pub enum Clause {
     /// A dimension or a stride of the buffer is at least 0.
     NotNegative(BufferId, ExprId),
     /// The buffer has its flattened extent and [`Buffer::alignment`], and is below [`limits::BUFFER_BYTES`].
-/// If it is `readonly`, it overlaps no buffer that is not.
+    /// If it is `readonly`, it overlaps no buffer that is not.
     Storage(BufferId),
 }
 
@@ -118,11 +118,12 @@ impl Launch {
             let (wanted, align) = (self.storage_bytes(kernel, at), kernel[id].alignment());
             unless(bytes >= wanted, span, || format!("`{name}` needs {wanted} bytes, and has {bytes}"))?;
             unless(address % u64::from(align) == 0, span, || format!("`{name}` is not aligned to {align} bytes"))?;
-for other in kernel.header().buffer_params().filter(|&other| kernel[id].readonly && !kernel[other].readonly) {
-let (start, len) = (buffers[other.index()].0, self.storage_bytes(kernel, other.index()));
-let is_apart = address.max(start) >= address.saturating_add(wanted).min(start.saturating_add(len));
-unless(is_apart, span, || format!("`{name}` is `readonly`, and overlaps `{}`", kernel[other].name))?;
-}
+            for other in kernel.header().buffer_params().filter(|&other| kernel[id].readonly && !kernel[other].readonly)
+            {
+                let (start, len) = (buffers[other.index()].0, self.storage_bytes(kernel, other.index()));
+                let is_apart = address.max(start) >= address.saturating_add(wanted).min(start.saturating_add(len));
+                unless(is_apart, span, || format!("`{name}` is `readonly`, and overlaps `{}`", kernel[other].name))?;
+            }
         }
         Ok(())
     }

@@ -73,14 +73,24 @@ pub struct Buffer {
     /// can tell.
     pub swizzle: Option<u32>,
     pub fill: Option<Number>,
-/// A promise that nothing writes this parameter during the launch, so its loads may move past any store.
-pub readonly: bool,
+    /// A promise that nothing writes this parameter during the launch, so its loads may move past any store.
+    pub readonly: bool,
 }
 
 impl Buffer {
     /// A row-major buffer with no promises and no fill.
     pub fn new(name: &str, storage: Storage, element: Scalar, dims: &[ExprId]) -> Self {
-        Self { name: name.into(), storage, element, dims: dims.into(), strides: None, align: None, swizzle: None, fill: None, readonly: false }
+        Self {
+            name: name.into(),
+            storage,
+            element,
+            dims: dims.into(),
+            strides: None,
+            align: None,
+            swizzle: None,
+            fill: None,
+            readonly: false,
+        }
     }
 
     /// What an element outside reads as.
@@ -297,7 +307,7 @@ impl Stmt {
             StmtKind::Store(place, _) => [place].into_iter().collect(),
             StmtKind::Transfer(Transfer { destination, source, .. })
             | StmtKind::Tile(Tile { destination, source, .. }) => SmallVec::from_slice(&[destination, source]),
-StmtKind::Wgmma(Wgmma { accumulator, a, b }) => [accumulator, a, b].into(),
+            StmtKind::Wgmma(Wgmma { accumulator, a, b }) => [accumulator, a, b].into(),
             _ => SmallVec::new(),
         }
     }

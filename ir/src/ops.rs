@@ -140,7 +140,10 @@ pub enum Op {
     /// A bit for each lane of the warp that runs it with a true operand.
     Ballot,
     /// Deals out so many 8 x 8 matrices, whose rows the lanes of a warp give in order, as fragments for `mma`.
-    Ldmatrix { count: u32, transposed: bool },
+    Ldmatrix {
+        count: u32,
+        transposed: bool,
+    },
     /// `a * b + c` on the fragments of a 16 x 16, a 16 x 8 and a 16 x 8 matrix.
     Mma,
     /// Stops the kernel.
@@ -164,7 +167,7 @@ pub(crate) const FUNCTIONS: &[(&str, Op)] = &[
     ("shuffle", Op::Shuffle),
     ("ballot", Op::Ballot),
     ("mma", Op::Mma),
-("trap", Op::Trap),
+    ("trap", Op::Trap),
 ];
 
 /// The infix operators, with how tightly each binds.

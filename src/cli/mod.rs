@@ -61,11 +61,11 @@ enum Command {
         /// Emit the kernels as written, illegal accesses included
         #[arg(long, conflicts_with = "on_oob")]
         raw: bool,
-/// Guard each element by itself, with no fast path, as a baseline for benchmarks
-#[arg(long, conflicts_with = "raw")]
-each_element: bool,
-#[command(flatten)]
-policy: Policy,
+        /// Guard each element by itself, with no fast path, as a baseline for benchmarks
+        #[arg(long, conflicts_with = "raw")]
+        each_element: bool,
+        #[command(flatten)]
+        policy: Policy,
         #[command(flatten)]
         output: Output,
     },
@@ -145,7 +145,7 @@ fn execute(command: Command) -> Result<Outcome> {
             (Module { kernels: kernels.collect::<Result<_>>()?, comments }.to_string(), output)
         }
         Command::Emit { input, arch, raw, each_element, policy, output } => {
-let options = Options { each_element, ..policy.options() };
+            let options = Options { each_element, ..policy.options() };
             let source = Source::read(&input.file)?;
             let emit = |kernel| {
                 let entry = if raw {

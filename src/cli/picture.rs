@@ -15,7 +15,14 @@ pub fn draw(kernel: &Kernel, access: &Illegal) -> Option<String> {
         (Breach::Axis { axis, size }, run) if run.is_none() || place.subscripts.len() > 1 => {
             (format!("axis {axis}"), access.indices[axis].into(), place.subscripts[axis].len.unwrap_or(1), size.into())
         }
-        (Breach::Size { .. } | Breach::MatrixStart | Breach::NotContiguous | Breach::Misaligned { .. } | Breach::SourceSize { .. }, _) => {
+        (
+            Breach::Size { .. }
+            | Breach::MatrixStart
+            | Breach::NotContiguous
+            | Breach::Misaligned { .. }
+            | Breach::SourceSize { .. },
+            _,
+        ) => {
             return None;
         }
         _ if place.shape().count() > 1 => return None,

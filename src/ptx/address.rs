@@ -40,7 +40,7 @@ pub(super) struct Geometry {
 #[derive(Clone)]
 pub(super) struct Address {
     pub space: Space,
-pub is_readonly: bool,
+    pub is_readonly: bool,
     pub home: Home,
     /// Bytes past the home.
     pub displacement: i64,
@@ -116,7 +116,8 @@ impl Emitter<'_, '_> {
     /// A subscript as a register of `class` and a literal, so that neighbouring accesses share their arithmetic.
     fn split_index(&mut self, index: ExprId, class: Class, depth: u32) -> Result<(Operand, i64)> {
         if let Some((Binary::Add, a, b)) = self.kernel.ring_node(index).filter(|_| depth > 0) {
-            let ((a, a_literal), (b, b_literal)) = (self.split_index(a, class, depth - 1)?, self.split_index(b, class, depth - 1)?);
+            let ((a, a_literal), (b, b_literal)) =
+                (self.split_index(a, class, depth - 1)?, self.split_index(b, class, depth - 1)?);
             return Ok((self.int(Binary::Add, a, b, class), a_literal.wrapping_add(b_literal)));
         }
         Ok(match self.scalar(index)? {
@@ -161,14 +162,19 @@ impl Emitter<'_, '_> {
             // What is left after taking out a small amount still fits wherever the whole does.
             let is_small = |value: i64| (0..1 << 24).contains(&value);
             match stride {
-                Imm(stride) if is_small(amount) && is_small(amount.saturating_mul(stride)) => literal += amount * stride,
-                _ if is_small(amount) && flat_class == Class::B64 => rows = self.multiply_add(stride, Imm(amount * element_size), rows, class),
+                Imm(stride) if is_small(amount) && is_small(amount.saturating_mul(stride)) => {
+                    literal += amount * stride
+                }
+                _ if is_small(amount) && flat_class == Class::B64 => {
+                    rows = self.multiply_add(stride, Imm(amount * element_size), rows, class)
+                }
                 _ => index = self.int(Binary::Add, index, Imm(amount), dim.class()),
             }
             flat = self.multiply_add(index, stride, flat, flat_class);
         }
         let origin = self.multiply_add(origin, Imm(size(own_unit)), Imm(0), class);
-        let (mut offset, mut literal) = (self.multiply_add(flat, Imm(element_size), origin, class), literal * element_size);
+        let (mut offset, mut literal) =
+            (self.multiply_add(flat, Imm(element_size), origin, class), literal * element_size);
         if let Some(run) = place.run {
             let (start, amount) = self.split_index(run.at.start, class, MAX_SPLIT_DEPTH)?;
             offset = self.multiply_add(start, Imm(size(run.lane.bits())), offset, class);
@@ -189,7 +195,7 @@ impl Emitter<'_, '_> {
             _ => (self.spill(place.buffer), 0),
         };
         let is_readonly = self.kernel[self.kernel.root(place.buffer)].readonly;
-Ok(Address { space: self.kernel.space(place.buffer), is_readonly, home, displacement, odd_nibble })
+        Ok(Address { space: self.kernel.space(place.buffer), is_readonly, home, displacement, odd_nibble })
     }
 
     /// Notes that a local array cannot be in registers. The code that is being written will be thrown away.

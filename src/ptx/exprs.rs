@@ -58,8 +58,10 @@ impl Emitter<'_, '_> {
             }
             Expr::Builtin(builtin, axis) => Ok(Value::one(self.builtin(*builtin, *axis))),
             Expr::Apply(op, operands) if op.is_lazy() => self.lazy(expr, *op, operands),
-            Expr::Apply(Op::Ldmatrix { count, transposed }, operands) => self.ldmatrix(operands[0], *count, *transposed),
-Expr::Apply(Op::Exact, operands) => {
+            Expr::Apply(Op::Ldmatrix { count, transposed }, operands) => {
+                self.ldmatrix(operands[0], *count, *transposed)
+            }
+            Expr::Apply(Op::Exact, operands) => {
                 let words = self.exact(operands[0])?;
                 Ok(Value::one(self.clamp_long(&words)))
             }
@@ -71,7 +73,7 @@ Expr::Apply(Op::Exact, operands) => {
             Expr::Access(Access::Atomic(op), place, values) => self.atomic(*op, *place, values),
             Expr::Access(access @ (Access::Aligned(bytes) | Access::Misalignment(bytes)), place, _) => {
                 let address = self.logical_address(*place)?;
-let excess = self.excess_bits(&address, *bytes);
+                let excess = self.excess_bits(&address, *bytes);
                 Ok(Value::one(match access {
                     Access::Aligned(_) => self.compare(Compare::Eq, excess, Imm(0)),
                     _ => self.int(
@@ -197,7 +199,7 @@ let excess = self.excess_bits(&address, *bytes);
         match op {
             Op::Select => self.choose(expr, &values[0], &values[1], &values[2]),
             Op::Vector => self.join(values),
-Op::Mma => self.mma(self.kernel.type_of(operands[0]).kind, values),
+            Op::Mma => self.mma(self.kernel.type_of(operands[0]).kind, values),
             Op::Bitcast(from, to) => {
                 let words = self.words(&values[0], from, values[0].len());
                 self.unpacked(words, to, lanes)

@@ -27,8 +27,10 @@ impl Emitter<'_, '_> {
         if let Expr::Access(Access::Load, place, _) = self.kernel[rows]
             && self.kernel.space(self.kernel[place].buffer) == Space::Shared
         {
-            let (address, words) = (self.address(place)?, (0..count).map(|_| self.w.register(B32)).collect::<Operands>());
-            let name = format!("ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16", if transposed { ".trans" } else { "" });
+            let (address, words) =
+                (self.address(place)?, (0..count).map(|_| self.w.register(B32)).collect::<Operands>());
+            let name =
+                format!("ldmatrix.sync.aligned.m8n8.x{count}{}.shared.b16", if transposed { ".trans" } else { "" });
             self.w.line(format_args!("{name} {{{}}}, {address}", words.iter().join(", ")));
             return Ok(self.unpacked(words, scalar, 2 * count));
         }
@@ -49,7 +51,11 @@ impl Emitter<'_, '_> {
 
     pub(super) fn mma(&mut self, kind: Kind, operands: &[Value]) -> Value {
         let shapes = [(float_type(kind), 8), (float_type(kind), 4), (Scalar::F32, 4)];
-        let inputs = operands.iter().zip(shapes).map(|(value, (scalar, lanes))| tuple(&self.words_in_registers(value, scalar, lanes))).join(", ");
+        let inputs = operands
+            .iter()
+            .zip(shapes)
+            .map(|(value, (scalar, lanes))| tuple(&self.words_in_registers(value, scalar, lanes)))
+            .join(", ");
         let sums: Operands = (0..4).map(|_| self.w.register(B32)).collect();
         self.w.line(format_args!("mma.sync.aligned.m16n8k16.row.col.f32.{kind}.{kind}.f32 {}, {inputs}", tuple(&sums)));
         Value::Lanes(sums)
@@ -68,7 +74,9 @@ impl Emitter<'_, '_> {
         let (a, b) = (self.descriptor(wgmma.a)?, self.descriptor(wgmma.b)?);
         let slot = |lane: u32| Address { displacement: home.displacement + i64::from(4 * lane), ..home.clone() };
         let resident = self.registers(&home, 32 * lanes).map(|(registers, _)| registers);
-        let sums = resident.clone().unwrap_or_else(|| (0..lanes).map(|lane| self.load_from(&slot(lane), Scalar::F32, 32).registers()[0]).collect());
+        let sums = resident.clone().unwrap_or_else(|| {
+            (0..lanes).map(|lane| self.load_from(&slot(lane), Scalar::F32, 32).registers()[0]).collect()
+        });
         let (element, adds) = (self.kernel.lane_type(&self.kernel[wgmma.a]), self.w.copied(Pred, Imm(1)));
         let steps = (0..self.kernel[wgmma.a].lanes() / Wgmma::ROWS / 16).map(|step| {
             // 16 columns on is 32 bytes on, and a descriptor counts in 16s.

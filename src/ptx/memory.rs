@@ -15,16 +15,14 @@ fn width(bits: u32) -> String {
 }
 
 impl Emitter<'_, '_> {
-    /// The size of an access. Only a kernel that was not legalized can have one that no instruction has.
-    fn size(&self, id: PlaceId, least: u32) -> Result<u32> {
+    /// The size of an access, if an instruction has it. In a proved kernel no thread reaches any other.
+    fn size(&mut self, id: PlaceId, least: u32) -> Option<u32> {
         let bits = self.kernel.bits(&self.kernel[id]);
-        if !bits.is_power_of_two() || !(least..=128).contains(&bits) {
-            return Err(Error::invalid(
-                self.kernel.places.span(id),
-                format!("no instruction moves {bits} bits: legalize the kernel"),
-            ));
+        let exists = bits.is_power_of_two() && (least..=128).contains(&bits);
+        if !exists {
+            self.w.line_if(self.predicate, "trap");
         }
-        Ok(bits)
+        exists.then_some(bits)
     }
 
     /// The words of a local array in registers that hold so many bits, and the first bit. Unrolling can leave
@@ -39,8 +37,11 @@ impl Emitter<'_, '_> {
     }
 
     pub(super) fn load(&mut self, id: PlaceId) -> Result<Value> {
-        let (address, bits) = (self.address(id)?, self.size(id, 4)?);
-        Ok(self.load_from(&address, self.kernel.lane_type(&self.kernel[id]), bits))
+        let (address, place) = (self.address(id)?, &self.kernel[id]);
+        Ok(match self.size(id, 4) {
+            Some(bits) => self.load_from(&address, self.kernel.lane_type(place), bits),
+            None => Value::Lanes(Operands::from_elem(Imm(0), place.lanes() as usize)),
+        })
     }
 
     pub(super) fn load_from(&mut self, address: &Address, scalar: Scalar, bits: u32) -> Value {
@@ -53,7 +54,7 @@ impl Emitter<'_, '_> {
         let is_one_small = lanes == 1 && matches!(bits, 8 | 16);
         let width = if is_one_small && scalar.is_signed() { format!("s{bits}") } else { width(bits) };
         let path = if address.is_readonly { ".nc" } else { "" };
-self.w.line_if(self.predicate, format_args!("ld.{}{path}.{width} {}, {address}", address.space, tuple(&words)));
+        self.w.line_if(self.predicate, format_args!("ld.{}{path}.{width} {}, {address}", address.space, tuple(&words)));
         match bits {
             4 => {
                 let bit = self.int(Binary::Mul, address.odd_nibble, Imm(4), B32);
@@ -65,8 +66,10 @@ self.w.line_if(self.predicate, format_args!("ld.{}{path}.{width} {}, {address}",
     }
 
     pub(super) fn store(&mut self, id: PlaceId, value: ExprId) -> Result<()> {
-        let (address, bits, value) = (self.address(id)?, self.size(id, 4)?, self.expr(value)?);
-        self.store_to(&address, self.kernel.lane_type(&self.kernel[id]), bits, &value);
+        let (address, value) = (self.address(id)?, self.expr(value)?);
+        if let Some(bits) = self.size(id, 4) {
+            self.store_to(&address, self.kernel.lane_type(&self.kernel[id]), bits, &value);
+        }
         Ok(())
     }
 
@@ -108,7 +111,7 @@ self.w.line_if(self.predicate, format_args!("ld.{}{path}.{width} {}, {address}",
 
     pub(super) fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
         let (to, from) = (self.address(transfer.destination)?, self.address(transfer.source)?);
-        let bytes = self.size(transfer.source, 32)? / 8;
+        let Some(bytes) = self.size(transfer.source, 32).map(|bits| bits / 8) else { return Ok(()) };
         let take = transfer.take.map(|take| self.scalar(take)).transpose()?;
         let live = transfer.zero_unless.map_or(Ok(Imm(1)), |live| self.scalar(live))?;
         let last = match (take, live) {

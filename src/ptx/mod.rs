@@ -16,8 +16,8 @@ use std::fmt::Write;
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tileguard_ir::*;
-use tileguard_passes::{Options, Proved, legalize, lower_tiles};
 use tileguard_passes::analysis::Analysis;
+use tileguard_passes::{Options, Proved, legalize, lower_tiles};
 use values::Value;
 use writer::{Class, Operand, Writer};
 
@@ -40,7 +40,7 @@ pub struct Entry {
     pub name: String,
     pub dynamic_shared_bytes: u32,
     /// `sm_80`, `sm_90`, or `sm_90a` for a kernel with `wgmma`.
-pub target: &'static str,
+    pub target: &'static str,
     code: String,
 }
 
@@ -55,15 +55,15 @@ pub fn module(entries: &[Entry]) -> String {
 }
 
 pub fn emit(kernel: &Proved, arch: Arch) -> Result<Entry> {
-match lower_tiles(kernel, arch == Arch::Sm90)? {
-Some(lowered) => emit_threads(&legalize(&lowered, Options::default())?.kernel, arch),
-None => emit_threads(kernel, arch),
-}
+    match lower_tiles(kernel, arch == Arch::Sm90)? {
+        Some(lowered) => emit_threads(&legalize(&lowered, Options::default())?.kernel, arch),
+        None => emit_threads(kernel, arch),
+    }
 }
 
 /// Emits a kernel as it is written, with whatever illegal accesses it has. For baselines and for demonstrations.
 pub fn emit_unproved(kernel: &Kernel, arch: Arch) -> Result<Entry> {
-emit_threads(lower_tiles(kernel, arch == Arch::Sm90)?.as_ref().unwrap_or(kernel), arch)
+    emit_threads(lower_tiles(kernel, arch == Arch::Sm90)?.as_ref().unwrap_or(kernel), arch)
 }
 
 fn emit_threads(kernel: &Kernel, arch: Arch) -> Result<Entry> {
@@ -87,7 +87,7 @@ fn emit_threads(kernel: &Kernel, arch: Arch) -> Result<Entry> {
             mask: Operand::Imm(-1),
             predicate: None,
             is_narrow: vec![None; kernel.exprs.len()],
-has_wgmma: any_stmt(kernel.body(), &mut |stmt| matches!(stmt.kind, StmtKind::Wgmma(_))),
+            has_wgmma: any_stmt(kernel.body(), &mut |stmt| matches!(stmt.kind, StmtKind::Wgmma(_))),
         };
         let entry = emitter.entry(arch)?;
         // A local array is first tried in registers, and moves to memory once an index of it is not a constant.
@@ -115,7 +115,7 @@ struct Emitter<'a, 'k> {
     predicate: Option<Operand>,
     /// By expression: whether it is proved to fit in 32 bits.
     is_narrow: Vec<Option<bool>>,
-has_wgmma: bool,
+    has_wgmma: bool,
 }
 
 /// A name that PTX accepts. No name of the IR holds a `$`, so two names never become one.
@@ -161,11 +161,11 @@ impl Emitter<'_, '_> {
         );
         _ = writeln!(code, "{}{declarations}\n{}  ret;\n}}", self.w.declarations(), self.w.code());
         let target = match arch {
-Arch::Sm80 => "sm_80",
-Arch::Sm90 if self.has_wgmma => "sm_90a",
-Arch::Sm90 => "sm_90",
-};
-Ok(Entry { name, dynamic_shared_bytes, target, code })
+            Arch::Sm80 => "sm_80",
+            Arch::Sm90 if self.has_wgmma => "sm_90a",
+            Arch::Sm90 => "sm_90",
+        };
+        Ok(Entry { name, dynamic_shared_bytes, target, code })
     }
 
     /// Gives each shared and local buffer its storage. Returns the declarations, and the dynamic shared bytes.
@@ -181,15 +181,17 @@ Ok(Entry { name, dynamic_shared_bytes, target, code })
                     continue;
                 }
                 // A swizzle permutes within rows of its width, and repeats after eight lines of 128 bytes.
-let own_align = buffer.alignment().max(if buffer.swizzle.is_some() { 1024 } else { 0 });
-align = align.max(own_align);
-offsets.push((id, total.next_multiple_of(own_align.into())));
-total = offsets[offsets.len() - 1].1 + bytes.next_multiple_of(buffer.swizzle.unwrap_or(4).into());
+                let own_align = buffer.alignment().max(if buffer.swizzle.is_some() { 1024 } else { 0 });
+                align = align.max(own_align);
+                offsets.push((id, total.next_multiple_of(own_align.into())));
+                total = offsets[offsets.len() - 1].1 + bytes.next_multiple_of(buffer.swizzle.unwrap_or(4).into());
                 let (what, limit) = match (space, arch) {
-(Space::Shared, Arch::Sm80) => ("the bytes of shared memory for sm_80 (see `--arch sm_90`)", 163 << 10),
-(Space::Shared, Arch::Sm90) => ("the bytes of shared memory, with padding", limits::SHARED_BYTES),
-_ => ("the bytes of local memory, with padding", limits::LOCAL_BYTES),
-};
+                    (Space::Shared, Arch::Sm80) => {
+                        ("the bytes of shared memory for sm_80 (see `--arch sm_90`)", 163 << 10)
+                    }
+                    (Space::Shared, Arch::Sm90) => ("the bytes of shared memory, with padding", limits::SHARED_BYTES),
+                    _ => ("the bytes of local memory, with padding", limits::LOCAL_BYTES),
+                };
                 Error::check_limit(kernel.buffers.span(id), what, total, limit)?;
             }
             if offsets.is_empty() {

@@ -55,16 +55,18 @@ impl Emitter<'_, '_> {
             StmtKind::For(counter, body) => self.count(stmt, counter, body)?,
             StmtKind::Return => self.w.line("ret"),
             StmtKind::Wgmma(wgmma) => self.wgmma(wgmma)?,
-StmtKind::WgmmaWait(pending) if self.has_wgmma => self.w.line(format_args!("wgmma.wait_group.sync.aligned {}", pending.min(&7))),
-StmtKind::WgmmaWait(_) => {}
-StmtKind::Barrier => {
-if self.has_wgmma {
-// The matrix units read shared memory by a path that a barrier alone does not order.
-self.w.line("fence.proxy.async.shared::cta");
-}
-// The aligned form is faster, and needs every thread of a warp to be there.
-self.w.line(if self.uniformity.barriers_are_uniform() { "bar.sync 0" } else { "barrier.sync 0" });
-}
+            StmtKind::WgmmaWait(pending) if self.has_wgmma => {
+                self.w.line(format_args!("wgmma.wait_group.sync.aligned {}", pending.min(&7)))
+            }
+            StmtKind::WgmmaWait(_) => {}
+            StmtKind::Barrier => {
+                if self.has_wgmma {
+                    // The matrix units read shared memory by a path that a barrier alone does not order.
+                    self.w.line("fence.proxy.async.shared::cta");
+                }
+                // The aligned form is faster, and needs every thread of a warp to be there.
+                self.w.line(if self.uniformity.barriers_are_uniform() { "bar.sync 0" } else { "barrier.sync 0" });
+            }
             StmtKind::Transfer(transfer) => self.transfer(transfer)?,
             StmtKind::Commit => self.w.line("cp.async.commit_group"),
             StmtKind::Wait(groups) => self.w.line(format_args!("cp.async.wait_group {}", groups.min(&63))),

@@ -15,7 +15,7 @@ pub(super) struct Target {
     pub geometry: Rc<Geometry>,
     pub lane: Scalar,
     pub indices: SmallVec<[i64; 4]>,
-/// The first bit of each lane in the root, or why the lane is outside. Row-major over the slices.
+    /// The first bit of each lane in the root, or why the lane is outside. Row-major over the slices.
     pub lanes: SmallVec<[Result<usize, Breach>; 8]>,
 }
 
@@ -136,11 +136,12 @@ impl Machine<'_> {
     ) -> Step<&'s mut Elements> {
         let (root, bits, index) = (target.geometry.root, bit..bit + target.lane.bits() as usize, thread.index);
         let is_busy = self.products.iter().any(|product| product.forbids(root, &bits, index, state.is_some()));
-let Some(scratch) = self.scratch(thread, root) else {
+        let Some(scratch) = self.scratch(thread, root) else {
             // The verifier numbers the buffer parameters first.
             return Ok(&mut self.global[root.index()]);
         };
-        let hazard = scratch.hazard(bits.clone(), index, state.is_none()).or(is_busy.then_some(FaultKind::BeforeProduct));
+        let hazard =
+            scratch.hazard(bits.clone(), index, state.is_none()).or(is_busy.then_some(FaultKind::BeforeProduct));
         if let Some(state) = state {
             scratch.states(bits).fill(state);
         }

@@ -35,8 +35,8 @@ pub(super) enum Instr<'a> {
     /// The warp runs this together. `None` only brings its lanes into step.
     Collective(Option<ExprId>),
     Barrier(Span),
-/// Four warps run this `wgmma` or `wgmma.wait` together.
-Warpgroup(&'a Stmt),
+    /// Four warps run this `wgmma` or `wgmma.wait` together.
+    Warpgroup(&'a Stmt),
     /// Pushes whether this is the block's first thread.
     IsFirstThread,
     /// The code of the operator, if there is one, starts two instructions on.
@@ -166,7 +166,7 @@ impl<'a> Program<'a> {
         match op {
             Op::Exact => self.exprs(self.kernel.ring_leaves(operands[0])),
             Op::Mma => operands.iter().zip([8, 4, 4]).for_each(|(&it, lanes)| self.widened(it, lanes)),
-Op::Binary(_) | Op::Compare(_) | Op::Select => operands.iter().for_each(|&it| self.widened(it, ty.lanes)),
+            Op::Binary(_) | Op::Compare(_) | Op::Select => operands.iter().for_each(|&it| self.widened(it, ty.lanes)),
             _ => self.exprs(operands.iter().copied()),
         }
         self.code.push(match op {
@@ -228,10 +228,10 @@ Op::Binary(_) | Op::Compare(_) | Op::Select => operands.iter().for_each(|&it| se
                 self.land(to_end);
             }
             StmtKind::Wgmma(_) | StmtKind::WgmmaWait(_) => {
-self.exprs(indices);
-self.code.push(Instr::Warpgroup(stmt));
-}
-StmtKind::Return => self.code.push(Instr::Return),
+                self.exprs(indices);
+                self.code.push(Instr::Warpgroup(stmt));
+            }
+            StmtKind::Return => self.code.push(Instr::Return),
             StmtKind::Barrier => self.code.push(Instr::Barrier(stmt.span)),
             StmtKind::Store(place, value) => {
                 self.exprs(indices);

@@ -19,8 +19,8 @@ pub(super) enum Status {
     Ready,
     AtCollective,
     AtWarpgroup,
-AtBarrier,
-Returned,
+    AtBarrier,
+    Returned,
 }
 
 pub(super) struct Thread {
@@ -65,8 +65,8 @@ pub(super) struct Machine<'a> {
     roots: Vec<Option<Rc<Geometry>>>,
     /// Copies that were waited for since the last barrier.
     pub landed: Vec<Flight>,
-/// Each `wgmma` that has not been waited for, oldest first.
-pub products: Vec<super::matrix::Product>,
+    /// Each `wgmma` that has not been waited for, oldest first.
+    pub products: Vec<super::matrix::Product>,
 }
 
 impl<'a> Machine<'a> {
@@ -98,7 +98,8 @@ impl<'a> Machine<'a> {
             global: &mut arguments.buffers,
             shared: Vec::new(),
             roots: roots.collect(),
-            landed: Vec::new(), products: Vec::new(),
+            landed: Vec::new(),
+            products: Vec::new(),
         }
     }
 
@@ -193,7 +194,7 @@ impl<'a> Machine<'a> {
             }
             Instr::Collective(_) => thread.status = Status::AtCollective,
             Instr::Warpgroup(_) => thread.status = Status::AtWarpgroup,
-Instr::Barrier(_) => thread.status = Status::AtBarrier,
+            Instr::Barrier(_) => thread.status = Status::AtBarrier,
             Instr::IsFirstThread => thread.stack.push((thread.index == 0).into()),
             Instr::Tile(tile) => self.tile(thread, tile)?,
             Instr::Stmt(stmt) => self.stmt(thread, stmt)?,

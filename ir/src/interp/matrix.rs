@@ -51,15 +51,19 @@ pub(super) struct Product {
 
 impl Product {
     pub fn forbids(&self, root: BufferId, bits: &Range<usize>, thread: u16, is_write: bool) -> bool {
-        let overlaps = |(own, range): &(BufferId, Range<usize>)| *own == root && range.start < bits.end && bits.start < range.end;
-        (thread / Wgmma::THREADS as u16 == self.group && overlaps(&self.uses[0])) || (is_write && self.uses[1..].iter().any(overlaps))
+        let overlaps =
+            |(own, range): &(BufferId, Range<usize>)| *own == root && range.start < bits.end && bits.start < range.end;
+        (thread / Wgmma::THREADS as u16 == self.group && overlaps(&self.uses[0]))
+            || (is_write && self.uses[1..].iter().any(overlaps))
     }
 }
 
 /// The bits of a target's lanes, as few ranges.
 fn ranges(target: &Target) -> impl Iterator<Item = (BufferId, Range<usize>)> {
     let lanes = target.lanes.iter().flatten().map(|&bit| bit..bit + target.lane.bits() as usize);
-    lanes.coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) }).map(|bits| (target.geometry.root, bits))
+    lanes
+        .coalesce(|a, b| if a.end == b.start { Ok(a.start..b.end) } else { Err((a, b)) })
+        .map(|bits| (target.geometry.root, bits))
 }
 
 impl Machine<'_> {
@@ -69,14 +73,17 @@ impl Machine<'_> {
         let Instr::Warpgroup(stmt) = self.program.code[first.pc - 1] else { return Ok(()) };
         // Each thread has its own accumulator, so the subscripts of that may differ.
         let own = stmt.places().first().map_or(0, |&place| self.kernel[place].subscripts.len());
-        if let Some(other) = threads.iter().find(|other| other.pc != first.pc || other.stack[own..] != first.stack[own..]) {
+        if let Some(other) =
+            threads.iter().find(|other| other.pc != first.pc || other.stack[own..] != first.stack[own..])
+        {
             return Err(self.fault(other, stmt.span, FaultKind::SplitWarpgroup));
         }
         let group = first.index / Wgmma::THREADS as u16;
         match stmt.kind {
             StmtKind::Wgmma(wgmma) => self.multiply(threads, wgmma, group)?,
             StmtKind::WgmmaWait(pending) => {
-                let mut done = self.products.iter().filter(|it| it.group == group).count().saturating_sub(pending as usize);
+                let mut done =
+                    self.products.iter().filter(|it| it.group == group).count().saturating_sub(pending as usize);
                 self.products.retain(|it| it.group != group || done.checked_sub(1).map(|left| done = left).is_none());
             }
             _ => {}
@@ -90,9 +97,11 @@ impl Machine<'_> {
         for place in [wgmma.b, wgmma.a] {
             let (thread, rank) = (&mut threads[0], self.kernel[place].subscripts.len());
             let target = self.target(thread, place);
-            let is_misplaced = target.indices[rank - 2..].iter().zip(Wgmma::STEPS).any(|(index, step)| index % step != 0);
+            let is_misplaced =
+                target.indices[rank - 2..].iter().zip(Wgmma::STEPS).any(|(index, step)| index % step != 0);
             self.judge(thread, &target, target.first_outside().or(is_misplaced.then_some(Breach::MatrixStart)))?;
-            let values = (0..target.lanes.len()).map(|lane| Ok(decode(self.read_lane(thread, &target, lane)?, target.lane.kind())));
+            let values = (0..target.lanes.len())
+                .map(|lane| Ok(decode(self.read_lane(thread, &target, lane)?, target.lane.kind())));
             matrices.push(values.collect::<Step<Vec<f64>>>()?);
             uses.extend(ranges(&target));
         }
@@ -105,7 +114,8 @@ impl Machine<'_> {
             self.judge(thread, &sums, sums.first_outside())?;
             for at in 0..sums.lanes.len() {
                 let (row, column) = coordinates(position, at);
-                let products = matrices[1][row * depth..][..depth].iter().zip(&matrices[0][column * depth..]).map(|(a, b)| a * b);
+                let products =
+                    matrices[1][row * depth..][..depth].iter().zip(&matrices[0][column * depth..]).map(|(a, b)| a * b);
                 let sum = accumulate(self.read_lane(thread, &sums, at)?, products);
                 self.write_lane(thread, &sums, at, sum)?;
             }

@@ -37,8 +37,8 @@ pub enum Breach {
     SourceSize { lanes: i64 },
     #[error("has a source size, but its whole granule is not inside the storage")]
     Granule,
-#[error("does not start at a multiple of 8 rows and of 16 columns")]
-MatrixStart,
+    #[error("does not start at a multiple of 8 rows and of 16 columns")]
+    MatrixStart,
 }
 
 /// An access that is illegal raw.
@@ -75,10 +75,10 @@ pub enum FaultKind {
     #[error("this needs lane {0}, which does not run it")]
     MissingLane(usize),
     #[error("the 128 threads of a warpgroup must run this together, and on the same matrices")]
-SplitWarpgroup,
-#[error("this touches `{0}` while a `wgmma` uses it: it needs a `wgmma.wait` first")]
-BeforeProduct(Name),
-#[error("the run is past the limit of {0} steps")]
+    SplitWarpgroup,
+    #[error("this touches `{0}` while a `wgmma` uses it: it needs a `wgmma.wait` first")]
+    BeforeProduct(Name),
+    #[error("the run is past the limit of {0} steps")]
     StepLimit(u64),
 }
 

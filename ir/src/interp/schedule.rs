@@ -15,7 +15,7 @@ impl Machine<'_> {
     pub(super) fn run_block(&mut self, block: [u32; 3]) -> Step {
         self.block = block;
         self.landed.clear();
-self.products.clear();
+        self.products.clear();
         self.shared = self.kernel.buffers.iter().map(|(buffer, _)| self.new_scratch(buffer, Space::Shared)).collect();
         let mut threads = (0..self.kernel.header().threads() as u16).map(|index| self.new_thread(index)).collect_vec();
         loop {
@@ -26,11 +26,11 @@ self.products.clear();
                 }
             }
             for group in threads.chunks_mut(Wgmma::THREADS as usize) {
-if group.iter().all(|thread| !matches!(thread.status, Status::Ready | Status::AtCollective)) {
-self.release_warpgroup(group)?;
-}
-}
-if threads.iter().all(|thread| thread.status == Status::Returned) {
+                if group.iter().all(|thread| !matches!(thread.status, Status::Ready | Status::AtCollective)) {
+                    self.release_warpgroup(group)?;
+                }
+            }
+            if threads.iter().all(|thread| thread.status == Status::Returned) {
                 return Ok(());
             }
             if threads.iter().all(|thread| matches!(thread.status, Status::AtBarrier | Status::Returned)) {
@@ -61,8 +61,12 @@ if threads.iter().all(|thread| thread.status == Status::Returned) {
         let takes_part = |thread: &Thread| thread.status == Status::AtCollective && thread.pc == pc;
         if let Instr::Collective(Some(expr)) = self.program.code[pc - 1] {
             let Expr::Apply(op, operands) = &self.kernel[expr] else { unreachable!("only operators are collective") };
-let kind = self.kernel.type_of(operands[0]).kind;
-let count = if *op == Op::Mma { 16 } else { operands.iter().map(|&it| self.kernel.type_of(it).lanes as usize).sum() };
+            let kind = self.kernel.type_of(operands[0]).kind;
+            let count = if *op == Op::Mma {
+                16
+            } else {
+                operands.iter().map(|&it| self.kernel.type_of(it).lanes as usize).sum()
+            };
             let operands =
                 warp.iter_mut().map(|thread| takes_part(thread).then(|| thread.pop_many(count))).collect_vec();
             for (lane, thread) in warp.iter_mut().enumerate().filter(|(_, thread)| takes_part(thread)) {
@@ -80,7 +84,9 @@ let count = if *op == Op::Mma { 16 } else { operands.iter().map(|&it| self.kerne
 fn collective(op: Op, kind: Kind, operands: &[Option<Vec<i64>>], lane: usize) -> Result<Vec<i64>, usize> {
     let of = |lane: usize| operands.get(lane).and_then(Option::as_deref).ok_or(lane);
     match op {
-        Op::Ballot => Ok(vec![(0..32).filter(|&lane| of(lane).is_ok_and(|vote| vote[0] != 0)).map(|lane| 1 << lane).sum()]),
+        Op::Ballot => {
+            Ok(vec![(0..32).filter(|&lane| of(lane).is_ok_and(|vote| vote[0] != 0)).map(|lane| 1 << lane).sum()])
+        }
         Op::Shuffle => {
             let lanes = of(lane)?.len() - 1;
             Ok(of((of(lane)?[lanes] & 31) as usize)?[..lanes].to_vec())

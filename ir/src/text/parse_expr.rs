@@ -133,10 +133,13 @@ impl Parser<'_> {
                 Expr::Apply(Op::Bitcast(self.after_comma(Self::scalar)?, self.after_comma(Self::scalar)?), operand)
             }
             "ldmatrix" | "ldmatrix_trans" => {
-let rows = Exprs::from_slice(&[self.expr()?]);
-Expr::Apply(Op::Ldmatrix { count: self.after_comma(Self::count)?, transposed: name != "ldmatrix" }, rows)
-}
-"lane" | "lanes" => {
+                let rows = Exprs::from_slice(&[self.expr()?]);
+                Expr::Apply(
+                    Op::Ldmatrix { count: self.after_comma(Self::count)?, transposed: name != "ldmatrix" },
+                    rows,
+                )
+            }
+            "lane" | "lanes" => {
                 let operands = Exprs::from_slice(&[self.expr()?, self.after_comma(Self::expr)?]);
                 Expr::Apply(Op::Lanes(if name == "lane" { 1 } else { self.after_comma(Self::count)? }), operands)
             }

@@ -273,14 +273,14 @@ impl<'a> Parser<'a> {
         loop {
             if buffer.strides.is_none() && self.attribute("strides")? {
                 buffer.strides = Some(self.list(")", Self::expr)?);
-                continue;} else if !buffer.readonly && self.eat("readonly") {
-buffer.readonly = true;
-continue;
-
+                continue;
+            } else if !buffer.readonly && self.eat("readonly") {
+                buffer.readonly = true;
+                continue;
             } else if buffer.align.is_none() && self.attribute("align")? {
-                buffer.align = Some(self.count()?);} else if buffer.swizzle.is_none() && self.attribute("swizzle")? {
- buffer.swizzle = Some(self.count()?);
-
+                buffer.align = Some(self.count()?);
+            } else if buffer.swizzle.is_none() && self.attribute("swizzle")? {
+                buffer.swizzle = Some(self.count()?);
             } else if buffer.fill.is_none() && self.attribute("fill")? {
                 let negative = self.eat("-");
                 buffer.fill = Some(self.number(negative)?);
@@ -387,8 +387,12 @@ continue;
             "assume" => StmtKind::Assume(self.expr()?),
             word @ ("copy" | "scan" | "reduce") => self.tile(word)?,
             "wgmma" if self.eat(".") => StmtKind::WgmmaWait(self.expect("wait").and_then(|()| self.count())?),
-"wgmma" => StmtKind::Wgmma(Wgmma { accumulator: self.place()?, a: self.after_comma(Self::place)?, b: self.after_comma(Self::place)? }),
-"cp" if self.eat(".") => match self.peek(0) {
+            "wgmma" => StmtKind::Wgmma(Wgmma {
+                accumulator: self.place()?,
+                a: self.after_comma(Self::place)?,
+                b: self.after_comma(Self::place)?,
+            }),
+            "cp" if self.eat(".") => match self.peek(0) {
                 _ if self.eat("async") => self.transfer()?,
                 _ if self.eat("commit") => StmtKind::Commit,
                 _ if self.eat("wait") => StmtKind::Wait(self.count()?),

@@ -145,13 +145,13 @@ impl Printer<'_> {
             self.show(format_args!(" align({align})"));
         }
         if let Some(bytes) = buffer.swizzle {
-self.show(format_args!(" swizzle({bytes})"));
-}
-if let Some(fill) = buffer.fill {
+            self.show(format_args!(" swizzle({bytes})"));
+        }
+        if let Some(fill) = buffer.fill {
             self.show(format_args!(" fill({fill})"));
         }
         self.text(if buffer.readonly { " readonly" } else { "" });
-if let Storage::View { parent, offset } = buffer.storage {
+        if let Storage::View { parent, offset } = buffer.storage {
             let parent = &self.pool[parent].name;
             self.text(" = ").text(parent).clause(" + ", offset);
         }
@@ -225,8 +225,10 @@ if let Storage::View { parent, offset } = buffer.storage {
             StmtKind::Commit => _ = self.text("cp.commit"),
             StmtKind::Wait(groups) => _ = self.text("cp.wait ").show(groups),
             StmtKind::Tile(tile) => self.tile(tile),
-StmtKind::Wgmma(_) => _ = self.text("wgmma ").list(stmt.places(), |printer, place| _ = printer.place(place)),
-StmtKind::WgmmaWait(pending) => _ = self.text("wgmma.wait ").show(pending),
+            StmtKind::Wgmma(_) => {
+                _ = self.text("wgmma ").list(stmt.places(), |printer, place| _ = printer.place(place))
+            }
+            StmtKind::WgmmaWait(pending) => _ = self.text("wgmma.wait ").show(pending),
         }
         self.text(";");
     }
@@ -339,7 +341,7 @@ StmtKind::WgmmaWait(pending) => _ = self.text("wgmma.wait ").show(pending),
         }
         let is_choice = |&operand: &ExprId| matches!(self.pool[operand], Expr::Apply(Op::Cond, _));
         let is_access = |&operand: &ExprId| matches!(self.pool[operand], Expr::Access(..));
-match (op, operands) {
+        match (op, operands) {
             (Op::Neg, &[operand]) => self.text("-").operand(operand, op, PREFIX),
             (Op::Not, &[operand]) => self.text("!").operand(operand, op, PREFIX),
             (Op::Cast(to), &[operand]) => self.operand(operand, op, CAST).text(" as ").show(to),
@@ -347,12 +349,15 @@ match (op, operands) {
                 self.operand(condition, op, 0).text(" ? ").operand(then, op, 0).text(" : ").exprs(&[otherwise])
             }
             (Op::Bitcast(from, to), _) => self.text("bitcast(").exprs(operands).show(format_args!(", {from}, {to})")),
-            (Op::Ldmatrix { count, transposed }, _) => {
-self.text(if transposed { "ldmatrix_trans(" } else { "ldmatrix(" }).exprs(operands).show(format_args!(", {count})"))
-}
-(Op::Lanes(1), _) => self.text("lane(").exprs(operands).text(")"),
+            (Op::Ldmatrix { count, transposed }, _) => self
+                .text(if transposed { "ldmatrix_trans(" } else { "ldmatrix(" })
+                .exprs(operands)
+                .show(format_args!(", {count})")),
+            (Op::Lanes(1), _) => self.text("lane(").exprs(operands).text(")"),
             (Op::Lanes(count), _) => self.text("lanes(").exprs(operands).show(format_args!(", {count})")),
-            (Op::Vector, _) if operands.iter().any(is_choice) || (operands.len() > 4 && operands.iter().any(is_access)) => {
+            (Op::Vector, _)
+                if operands.iter().any(is_choice) || (operands.len() > 4 && operands.iter().any(is_access)) =>
+            {
                 self.text("vec(").column(operands.iter().copied(), Self::expr).text(")")
             }
             _ => {

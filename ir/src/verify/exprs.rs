@@ -164,17 +164,25 @@ impl Checker<'_> {
                 (self.common_kind(operands)?, lanes)
             }
             Op::Ldmatrix { count, .. } => {
-require!(matches!(count, 1 | 2 | 4), span, "`ldmatrix` takes 1, 2 or 4 matrices");
-require!(is_half(first.kind) && first.lanes == 8, span, "expected a row of 8 x f16 or bf16, found {first}");
-((first.kind, false), 2 * count)
-}
-Op::Mma => {
-require!(is_half(first.kind) && first.lanes == 8, span, "expected a fragment of 8 x f16 or bf16, found {first}");
-self.conform(operands[1], Type { lanes: 4, ..first })?;
-self.conform(operands[2], Type { kind: Kind::Float(Scalar::F32), lanes: 4 })?;
-((Kind::Float(Scalar::F32), false), 4)
-}
-Op::Lanes(_) | Op::Shuffle => {
+                require!(matches!(count, 1 | 2 | 4), span, "`ldmatrix` takes 1, 2 or 4 matrices");
+                require!(
+                    is_half(first.kind) && first.lanes == 8,
+                    span,
+                    "expected a row of 8 x f16 or bf16, found {first}"
+                );
+                ((first.kind, false), 2 * count)
+            }
+            Op::Mma => {
+                require!(
+                    is_half(first.kind) && first.lanes == 8,
+                    span,
+                    "expected a fragment of 8 x f16 or bf16, found {first}"
+                );
+                self.conform(operands[1], Type { lanes: 4, ..first })?;
+                self.conform(operands[2], Type { kind: Kind::Float(Scalar::F32), lanes: 4 })?;
+                ((Kind::Float(Scalar::F32), false), 4)
+            }
+            Op::Lanes(_) | Op::Shuffle => {
                 self.conform(operands[1], Type::INT)?;
                 let lanes = if let Op::Lanes(count) = op { count } else { first.lanes };
                 require!((1..=first.lanes).contains(&lanes), span, "cannot take {lanes} lanes of {first}");
@@ -196,7 +204,7 @@ Op::Lanes(_) | Op::Shuffle => {
         match access {
             Access::Load => Ok(ty),
             Access::Atomic(op) => {
-self.writable(place)?;
+                self.writable(place)?;
                 let fits = op.binary().is_none_or(|op| takes(Op::Binary(op), ty.kind));
                 require!(fits, span, "`atomic_{op}` does not take {} elements", ty.kind);
                 values.iter().try_for_each(|&value| self.expect(value, ty))?;
@@ -210,12 +218,12 @@ self.writable(place)?;
     }
 
     pub fn writable(&self, place: PlaceId) -> Result<()> {
-let Buffer { name, readonly, .. } = &self.pool[self.pool.root(self.pool[place].buffer)];
-require!(!readonly, self.pool.places.span(place), "this writes `{name}`, which is `readonly`");
-Ok(())
-}
+        let Buffer { name, readonly, .. } = &self.pool[self.pool.root(self.pool[place].buffer)];
+        require!(!readonly, self.pool.places.span(place), "this writes `{name}`, which is `readonly`");
+        Ok(())
+    }
 
-/// Checks a place with one slice at most.
+    /// Checks a place with one slice at most.
     pub fn vector_place(&mut self, id: PlaceId) -> Result<Type> {
         let (ty, span) = (self.place(id)?, self.pool.places.span(id));
         require!(self.pool[id].shape().count() <= 1, span, "only a tile operation takes more than one slice");
@@ -241,7 +249,7 @@ Ok(())
 
 /// Whether the matrix units take it.
 pub(super) fn is_half(kind: Kind) -> bool {
-matches!(kind, Kind::Float(Scalar::F16 | Scalar::BF16))
+    matches!(kind, Kind::Float(Scalar::F16 | Scalar::BF16))
 }
 
 fn takes(op: Op, kind: Kind) -> bool {

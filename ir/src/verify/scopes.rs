@@ -255,8 +255,13 @@ impl<'a> Copier<'a> {
                 }
                 StmtKind::Tile(tile)
             }
-            StmtKind::Wgmma(it) => StmtKind::Wgmma(Wgmma { accumulator: self.place(it.accumulator)?, a: self.place(it.a)?, b: self.place(it.b)? }),
-StmtKind::WgmmaWait(_) | StmtKind::Comment { .. }
+            StmtKind::Wgmma(it) => StmtKind::Wgmma(Wgmma {
+                accumulator: self.place(it.accumulator)?,
+                a: self.place(it.a)?,
+                b: self.place(it.b)?,
+            }),
+            StmtKind::WgmmaWait(_)
+            | StmtKind::Comment { .. }
             | StmtKind::BlankLine
             | StmtKind::Return
             | StmtKind::Barrier

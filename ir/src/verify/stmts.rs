@@ -63,12 +63,16 @@ impl Checker<'_> {
             require!(align.is_power_of_two(), span, "`align({align})` is not a power of two");
             Error::check_limit(span, "an alignment", align.into(), limits::ALIGN)?;
         }
-        require!(!buffer.readonly || buffer.storage == Storage::Own(Space::Global), span, "only a parameter can be `readonly`");
-if let Some(bytes) = buffer.swizzle {
-require!(buffer.storage == Storage::Own(Space::Shared), span, "only a `shared` buffer takes a `swizzle`");
-require!(matches!(bytes, 32 | 64 | 128), span, "a swizzle spans 32, 64 or 128 bytes");
-}
-// A fill is a bit pattern, so an integer may be written signed or unsigned.
+        require!(
+            !buffer.readonly || buffer.storage == Storage::Own(Space::Global),
+            span,
+            "only a parameter can be `readonly`"
+        );
+        if let Some(bytes) = buffer.swizzle {
+            require!(buffer.storage == Storage::Own(Space::Shared), span, "only a `shared` buffer takes a `swizzle`");
+            require!(matches!(bytes, 32 | 64 | 128), span, "a swizzle spans 32, 64 or 128 bytes");
+        }
+        // A fill is a bit pattern, so an integer may be written signed or unsigned.
         if let Some(fill) = buffer.fill {
             let is_pattern = matches!(fill, Number::Int(value) if matches!(value >> (element.bits() - 1), -1..=1));
             require!(is_pattern || element.is_float(), span, "the fill {fill} does not fit in {element}");
@@ -100,8 +104,8 @@ require!(matches!(bytes, 32 | 64 | 128), span, "a swizzle spans 32, 64 or 128 by
 
     fn stmt(&mut self, stmt: &Stmt) -> Result<()> {
         let span = stmt.span;
-stmt.places().first().map_or(Ok(()), |&written| self.writable(written))?;
-match &stmt.kind {
+        stmt.places().first().map_or(Ok(()), |&written| self.writable(written))?;
+        match &stmt.kind {
             StmtKind::Comment { text, .. } => one_line(text, span)?,
             StmtKind::Declare(buffer) => {
                 require!(
@@ -139,8 +143,8 @@ match &stmt.kind {
             }
             StmtKind::Transfer(transfer) => self.transfer(transfer, span)?,
             StmtKind::Tile(tile) => self.tile(tile, span)?,
-StmtKind::Wgmma(wgmma) => self.wgmma(wgmma, span)?,
-StmtKind::WgmmaWait(_) => self.whole_warpgroups(span)?,
+            StmtKind::Wgmma(wgmma) => self.wgmma(wgmma, span)?,
+            StmtKind::WgmmaWait(_) => self.whole_warpgroups(span)?,
             StmtKind::BlankLine | StmtKind::Return | StmtKind::Barrier | StmtKind::Commit | StmtKind::Wait(_) => {}
         }
         stmt.blocks().try_for_each(|block| self.block(block))
@@ -167,37 +171,60 @@ StmtKind::WgmmaWait(_) => self.whole_warpgroups(span)?,
     }
 
     fn whole_warpgroups(&self, span: Span) -> Result<()> {
-require!(self.header.threads() % Wgmma::THREADS == 0, span, "`wgmma` needs a block of a multiple of 128 threads");
-Ok(())
-}
+        require!(
+            self.header.threads() % Wgmma::THREADS == 0,
+            span,
+            "`wgmma` needs a block of a multiple of 128 threads"
+        );
+        Ok(())
+    }
 
-fn wgmma(&mut self, wgmma: &Wgmma, span: Span) -> Result<()> {
-self.whole_warpgroups(span)?;
-let [(a_kind, rows, depth), (b_kind, columns, b_depth)] = [self.matrix(wgmma.a)?, self.matrix(wgmma.b)?];
-let fits = a_kind == b_kind && rows == Wgmma::ROWS && depth == b_depth && columns % 8 == 0 && columns <= 256;
-require!(fits, span, "`wgmma` multiplies 64 x K by N x K of one type, where N is a multiple of 8 up to 256");
-let (found, place) = (self.vector_place(wgmma.accumulator)?, &self.pool[wgmma.accumulator]);
-let Buffer { storage, dims, strides, .. } = &self.pool[place.buffer];
-let is_plain = *storage == Storage::Own(Space::Local) && strides.is_none() && place.run.is_none() && place.subscripts[dims.len() - 1].len.is_some();
-let wanted = Type { kind: Kind::Float(Scalar::F32), lanes: columns / 2 };
-require!(is_plain && found == wanted, self.pool.places.span(wgmma.accumulator), "the accumulator must be {wanted} of a row of a `local` buffer");
-Ok(())
-}
+    fn wgmma(&mut self, wgmma: &Wgmma, span: Span) -> Result<()> {
+        self.whole_warpgroups(span)?;
+        let [(a_kind, rows, depth), (b_kind, columns, b_depth)] = [self.matrix(wgmma.a)?, self.matrix(wgmma.b)?];
+        let fits = a_kind == b_kind && rows == Wgmma::ROWS && depth == b_depth && columns % 8 == 0 && columns <= 256;
+        require!(fits, span, "`wgmma` multiplies 64 x K by N x K of one type, where N is a multiple of 8 up to 256");
+        let (found, place) = (self.vector_place(wgmma.accumulator)?, &self.pool[wgmma.accumulator]);
+        let Buffer { storage, dims, strides, .. } = &self.pool[place.buffer];
+        let is_plain = *storage == Storage::Own(Space::Local)
+            && strides.is_none()
+            && place.run.is_none()
+            && place.subscripts[dims.len() - 1].len.is_some();
+        let wanted = Type { kind: Kind::Float(Scalar::F32), lanes: columns / 2 };
+        require!(
+            is_plain && found == wanted,
+            self.pool.places.span(wgmma.accumulator),
+            "the accumulator must be {wanted} of a row of a `local` buffer"
+        );
+        Ok(())
+    }
 
-/// The element kind, the rows and the columns of an operand of `wgmma`.
-fn matrix(&mut self, id: PlaceId) -> Result<(Kind, u32, u32)> {
-let (kind, place, span) = (self.place(id)?.kind, &self.pool[id], self.pool.places.span(id));
-let Buffer { dims, strides, swizzle, .. } = &self.pool[place.buffer];
-let sizes = dims.iter().map(|dim| self.constants[dim.index()].unwrap_or(0)).collect_vec();
-let is_laid_out = *swizzle == Some(128) && strides.is_none() && matches!(sizes[..], [.., rows, 64] if rows % 8 == 0);
-require!(is_half(kind) && is_laid_out, span, "`wgmma` reads a `shared` f16 or bf16 buffer of the shape [..., 8 * n, 64] with `swizzle(128)`");
-match place.subscripts[..] {
-[.., Subscript { len: Some(rows), .. }, Subscript { len: Some(depth @ (16 | 32 | 48 | 64)), .. }] if place.shape().count() == 2 => Ok((kind, rows, depth)),
-_ => Err(Error::invalid(span, "`wgmma` takes slices of the last two axes, the last of 16, 32, 48 or 64 elements")),
-}
-}
+    /// The element kind, the rows and the columns of an operand of `wgmma`.
+    fn matrix(&mut self, id: PlaceId) -> Result<(Kind, u32, u32)> {
+        let (kind, place, span) = (self.place(id)?.kind, &self.pool[id], self.pool.places.span(id));
+        let Buffer { dims, strides, swizzle, .. } = &self.pool[place.buffer];
+        let sizes = dims.iter().map(|dim| self.constants[dim.index()].unwrap_or(0)).collect_vec();
+        let is_laid_out =
+            *swizzle == Some(128) && strides.is_none() && matches!(sizes[..], [.., rows, 64] if rows % 8 == 0);
+        require!(
+            is_half(kind) && is_laid_out,
+            span,
+            "`wgmma` reads a `shared` f16 or bf16 buffer of the shape [..., 8 * n, 64] with `swizzle(128)`"
+        );
+        match place.subscripts[..] {
+            [.., Subscript { len: Some(rows), .. }, Subscript { len: Some(depth @ (16 | 32 | 48 | 64)), .. }]
+                if place.shape().count() == 2 =>
+            {
+                Ok((kind, rows, depth))
+            }
+            _ => Err(Error::invalid(
+                span,
+                "`wgmma` takes slices of the last two axes, the last of 16, 32, 48 or 64 elements",
+            )),
+        }
+    }
 
-fn tile(&mut self, tile: &Tile, span: Span) -> Result<()> {
+    fn tile(&mut self, tile: &Tile, span: Span) -> Result<()> {
         for id in [tile.destination, tile.source] {
             let (lanes, span) = (self.place(id)?.lanes, self.pool.places.span(id));
             Error::check_limit(span, "the number of elements in a tile", lanes.into(), limits::TILE_ELEMENTS)?;

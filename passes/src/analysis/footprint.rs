@@ -49,12 +49,14 @@ impl Analysis<'_> {
         let mut conditions = Conditions::new();
         let is_transfer = matches!(usage, Usage::TransferSource(_) | Usage::TransferDestination);
         if matches!(usage, Usage::TileSource | Usage::TileDestination | Usage::Matrix) {
-conditions = self.bounds(place, None);
-for (subscript, step) in place.subscripts.iter().rev().zip(Wgmma::STEPS.into_iter().rev()).filter(|_| usage == Usage::Matrix) {
-self.require_multiple(&mut conditions, Rule::Aligned, subscript.start, step);
-}
-return [(None, conditions)].into();
-}
+            conditions = self.bounds(place, None);
+            for (subscript, step) in
+                place.subscripts.iter().rev().zip(Wgmma::STEPS.into_iter().rev()).filter(|_| usage == Usage::Matrix)
+            {
+                self.require_multiple(&mut conditions, Rule::Aligned, subscript.start, step);
+            }
+            return [(None, conditions)].into();
+        }
         if !self.has_legal_size(place, is_transfer) {
             let never = self.b.expr(Expr::Bool(false));
             conditions.push(self.condition(Rule::Size, never));
@@ -95,26 +97,30 @@ return [(None, conditions)].into();
     }
 
     fn require_multiple(&mut self, conditions: &mut Conditions, rule: Rule, value: ExprId, of: i64) {
-let (remainder, zero) = (self.b.binary_int(Binary::Rem, value, of), self.b.int(0));
-self.require(conditions, rule, remainder, Compare::Eq, zero);
-}
+        let (remainder, zero) = (self.b.binary_int(Binary::Rem, value, of), self.b.int(0));
+        self.require(conditions, rule, remainder, Compare::Eq, zero);
+    }
 
-/// That a tile can be cut along its last slice into vectors of so many lanes, each contiguous and aligned.
-pub(crate) fn tile_layout(&mut self, tile: &Place, lanes: u32) -> Conditions {
-let mut row = tile.clone();
-let Some(last) = tile.subscripts.iter().rposition(|subscript| subscript.len > Some(1)) else { return Conditions::new() };
-row.subscripts[..last].iter_mut().for_each(|subscript| subscript.len = None);
-let (mut conditions, Buffer { dims, strides, element, .. }) = (self.contiguous(&row), self.b[tile.buffer].clone());
-for axis in (0..last).filter(|&axis| tile.subscripts[axis].len > Some(1)) {
-let factors = strides.as_ref().map_or(&dims[axis + 1..], |strides| &strides[axis..=axis]);
-let stride = factors[1..].iter().fold(factors[0], |product, &factor| self.b.binary(Binary::Mul, product, factor));
-self.require_multiple(&mut conditions, Rule::Aligned, stride, lanes.into());
-}
-conditions.extend(self.aligned(&row, lanes * element.bits() / 8));
-conditions
-}
+    /// That a tile can be cut along its last slice into vectors of so many lanes, each contiguous and aligned.
+    pub(crate) fn tile_layout(&mut self, tile: &Place, lanes: u32) -> Conditions {
+        let mut row = tile.clone();
+        let Some(last) = tile.subscripts.iter().rposition(|subscript| subscript.len > Some(1)) else {
+            return Conditions::new();
+        };
+        row.subscripts[..last].iter_mut().for_each(|subscript| subscript.len = None);
+        let (mut conditions, Buffer { dims, strides, element, .. }) =
+            (self.contiguous(&row), self.b[tile.buffer].clone());
+        for axis in (0..last).filter(|&axis| tile.subscripts[axis].len > Some(1)) {
+            let factors = strides.as_ref().map_or(&dims[axis + 1..], |strides| &strides[axis..=axis]);
+            let stride =
+                factors[1..].iter().fold(factors[0], |product, &factor| self.b.binary(Binary::Mul, product, factor));
+            self.require_multiple(&mut conditions, Rule::Aligned, stride, lanes.into());
+        }
+        conditions.extend(self.aligned(&row, lanes * element.bits() / 8));
+        conditions
+    }
 
-/// That every element is inside. With `count`, which is from 1 to all, that so many first lanes are.
+    /// That every element is inside. With `count`, which is from 1 to all, that so many first lanes are.
     pub(crate) fn bounds(&mut self, place: &Place, count: Option<ExprId>) -> Conditions {
         let mut conditions = Conditions::new();
         let buffer = self.b[place.buffer].clone();

@@ -26,9 +26,9 @@ pub enum Usage {
     TransferSource(Transfer),
     TransferDestination,
     TileSource,
-TileDestination,
-/// A matrix that `wgmma` reads.
-Matrix,
+    TileDestination,
+    /// A matrix that `wgmma` reads.
+    Matrix,
 }
 
 impl Usage {

@@ -94,13 +94,13 @@ impl Analysis<'_> {
     }
 
     /// That every flat offset in a buffer that owns its storage fits in 32 bits, if the buffer is not empty.
-pub fn is_small(&mut self, buffer: BufferId) -> Term {
-let extent = self.extent(buffer);
-let extent = self.term(extent.expr);
-self.prover.terms.compare_constant(Compare::Le, extent, i32::MAX.into())
-}
+    pub fn is_small(&mut self, buffer: BufferId) -> Term {
+        let extent = self.extent(buffer);
+        let extent = self.term(extent.expr);
+        self.prover.terms.compare_constant(Compare::Le, extent, i32::MAX.into())
+    }
 
-/// The flat offset of the first element, and of the one after the last. No stride is negative, so all the
+    /// The flat offset of the first element, and of the one after the last. No stride is negative, so all the
     /// others lie between.
     pub(super) fn flat_range(&mut self, place: &Place, count: Option<ExprId>) -> (Amount, Amount) {
         let count = count.map(|count| Amount { bound: place.lanes().into(), ..self.amount(count) });

@@ -35,7 +35,8 @@ impl Polynomial {
     fn plus_product(mut self, factor: i64, a: &Self, b: &Self) -> Option<Self> {
         for ((x, p), (y, q)) in itertools::iproduct!(&a.0, &b.0) {
             let sum = self.0.entry(itertools::merge(x, y).copied().collect()).or_default();
-            *sum = sum.checked_add(p.checked_mul(*q)?.checked_mul(factor)?)?;
+            *sum =
+                sum.checked_add(p.checked_mul(*q)?.checked_mul(factor)?).filter(|sum| sum.unsigned_abs() < 1 << 62)?;
         }
         self.0.retain(|_, coefficient| *coefficient != 0);
         (self.0.len() <= MAX_SIZE && self.0.keys().all(|factors| factors.len() <= 6)).then_some(self)
@@ -47,7 +48,7 @@ impl Polynomial {
 
     fn of(terms: &Terms, term: Term) -> Option<Self> {
         let (Node::Wrapping(op, a, b) | Node::Exact(op, a, b)) = terms.node(term) else {
-            return Some(terms.as_constant(term).map_or_else(|| Self::atom(term), Self::constant));
+            return Self::default().plus(1, &terms.as_constant(term).map_or_else(|| Self::atom(term), Self::constant));
         };
         match op {
             Binary::Add | Binary::Sub => {
@@ -142,23 +143,24 @@ impl Analysis<'_> {
     }
 
     /// What is at most 0 exactly if `goal` holds, at its greatest over the unknowns outside `names`.
-fn worst_excess(&mut self, goal: Term, names: &Nameable) -> Option<Polynomial> {
-let terms = &self.prover.terms;
-let (low, high, gap) = terms.as_order(goal).filter(|_| is_small(terms, goal))?;
-let excess = Polynomial::of(terms, low)?.plus(-1, &Polynomial::of(terms, high)?)?.plus(gap, &Polynomial::constant(1))?;
-self.extreme(excess, true, names)
-}
+    fn worst_excess(&mut self, goal: Term, names: &Nameable) -> Option<Polynomial> {
+        let terms = &self.prover.terms;
+        let (low, high, gap) = terms.as_order(goal).filter(|_| is_small(terms, goal))?;
+        let excess =
+            Polynomial::of(terms, low)?.plus(-1, &Polynomial::of(terms, high)?)?.plus(gap, &Polynomial::constant(1))?;
+        self.extreme(excess, true, names)
+    }
 
-/// A term of the other `names`, such that `goal` probably holds while `counter` is below it.
-pub(crate) fn project_limit(&mut self, goal: Term, counter: Term, names: &Nameable) -> Option<Term> {
-let mut excess = self.worst_excess(goal, names)?;
-let rate = excess.0.remove(&[counter][..]).filter(|&rate| rate > 0)?;
-let room = Polynomial::constant(rate).plus(-1, &excess)?.to_term(&mut self.prover.terms);
-let limit = self.prover.terms.with_constant(Binary::Div, room, rate);
-(!self.prover.terms.subterms(&[limit], usize::MAX).contains(&counter)).then_some(limit)
-}
+    /// A term of the other `names`, such that `goal` probably holds while `counter` is below it.
+    pub(crate) fn project_limit(&mut self, goal: Term, counter: Term, names: &Nameable) -> Option<Term> {
+        let mut excess = self.worst_excess(goal, names)?;
+        let rate = excess.0.remove(&[counter][..]).filter(|&rate| rate > 0)?;
+        let room = Polynomial::constant(rate).plus(-1, &excess)?.to_term(&mut self.prover.terms);
+        let limit = self.prover.terms.with_constant(Binary::Div, room, rate);
+        (!self.prover.terms.subterms(&[limit], usize::MAX).contains(&counter)).then_some(limit)
+    }
 
-/// Conditions on `names` alone that together probably imply `goal`.
+    /// Conditions on `names` alone that together probably imply `goal`.
     pub(crate) fn project(&mut self, goal: Term, names: &Nameable) -> Option<Vec<Term>> {
         let terms = &self.prover.terms;
         is_small(terms, goal).then_some(())?;

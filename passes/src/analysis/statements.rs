@@ -141,10 +141,10 @@ impl Analysis<'_> {
                 self.site(transfer.source, Usage::TransferSource(*transfer));
             }
             StmtKind::Wgmma(wgmma) => {
-self.site(wgmma.accumulator, Usage::TileDestination);
-[wgmma.a, wgmma.b].into_iter().for_each(|matrix| self.site(matrix, Usage::Matrix));
-}
-StmtKind::Tile(tile) => {
+                self.site(wgmma.accumulator, Usage::TileDestination);
+                [wgmma.a, wgmma.b].into_iter().for_each(|matrix| self.site(matrix, Usage::Matrix));
+            }
+            StmtKind::Tile(tile) => {
                 self.site(tile.destination, Usage::TileDestination);
                 self.site(tile.source, Usage::TileSource);
             }

@@ -71,7 +71,10 @@ fn samples(a: &Analysis, names: &Nameable) -> Vec<Model> {
     };
     let contract = a.prover.all_facts(a.contract);
     let drawn = (0..8 * SAMPLES).map(|_| Model::new(params.iter().map(|&param| (param, value()))));
-    drawn.filter_map(|mut model| contract.iter().all(|&fact| model.holds(&a.prover.terms, fact)).then_some(model)).take(SAMPLES).collect()
+    drawn
+        .filter_map(|mut model| contract.iter().all(|&fact| model.holds(&a.prover.terms, fact)).then_some(model))
+        .take(SAMPLES)
+        .collect()
 }
 
 impl Chooser<'_, '_> {
@@ -139,8 +142,8 @@ impl Chooser<'_, '_> {
         let all = terms.all(clauses.iter().copied());
         let count = || self.samples.iter_mut().map(|sample| usize::from(sample.holds(terms, all))).sum();
         let admitted = *self.admitted.entry(all).or_insert_with(count);
-let operators = terms.subterms(&[all], 256).into_iter().filter(|&part| !terms.operands(part).is_empty());
-(std::cmp::Reverse(admitted), operators.count())
+        let operators = terms.subterms(&[all], 256).into_iter().filter(|&part| !terms.operands(part).is_empty());
+        (std::cmp::Reverse(admitted), operators.count())
     }
 
     /// The goal at its worst case, round or positive sizes, and both together.

@@ -39,8 +39,8 @@ pub struct Options {
     pub out_of_bounds: OutOfBounds,
     /// Makes the guards count what they drop, in a last parameter. See [`Drops`].
     pub count_drops: bool,
-/// Guards each element by itself, with no fast path. This is a baseline for benchmarks.
-pub each_element: bool,
+    /// Guards each element by itself, with no fast path. This is a baseline for benchmarks.
+    pub each_element: bool,
 }
 
 /// A kernel of which every site is proved. Only [`legalize`] makes one.
@@ -78,9 +78,14 @@ pub fn legalize(kernel: &Kernel, options: Options) -> Result<Legalized> {
     for round in 0..MAX_ROUNDS {
         let mut analysis = Analysis::new(&current);
         let verdicts = analysis.verdicts()?;
-        let open: Vec<Site> = analysis.sites.iter().zip(verdicts).filter(|(_, is_proved)| !is_proved).map(|(site, _)| *site).collect();
+        let open: Vec<Site> =
+            analysis.sites.iter().zip(verdicts).filter(|(_, is_proved)| !is_proved).map(|(site, _)| *site).collect();
         if open.is_empty() {
-            return Ok(Legalized { kernel: Proved(current.into_owned()), always_outside, drops: observer.into_drops() });
+            return Ok(Legalized {
+                kernel: Proved(current.into_owned()),
+                always_outside,
+                drops: observer.into_drops(),
+            });
         }
         if round == 0 {
             always_outside.extend(open.iter().filter(|&&site| analysis.is_always_outside(site)).map(|site| site.place));
@@ -88,7 +93,10 @@ pub fn legalize(kernel: &Kernel, options: Options) -> Result<Legalized> {
         let may_version = round == 0 && !observer.wants_elements();
         let rewritten = if let Some(versioned) = may_version.then(|| version::version(&mut analysis, &open)).flatten() {
             versioned
-        } else if open.iter().any(|site| matches!(site.usage, Usage::TileSource | Usage::TileDestination | Usage::Matrix)) {
+        } else if open
+            .iter()
+            .any(|site| matches!(site.usage, Usage::TileSource | Usage::TileDestination | Usage::Matrix))
+        {
             tiles::lower(analysis, &open, &mut observer)
         } else {
             guard_rounds += 1;
@@ -101,7 +109,9 @@ pub fn legalize(kernel: &Kernel, options: Options) -> Result<Legalized> {
 
 fn as_internal(error: Error) -> Error {
     match error {
-        Error::Invalid { span, message, .. } => Error::Internal { span, message: format!("a rewrite is invalid: {message}") },
+        Error::Invalid { span, message, .. } => {
+            Error::Internal { span, message: format!("a rewrite is invalid: {message}") }
+        }
         other => other,
     }
 }
@@ -109,12 +119,14 @@ fn as_internal(error: Error) -> Error {
 /// The kernel with `copy`, `scan` and `reduce` turned into thread code, and with `wgmma` too unless `keeps_wgmma`.
 /// `None` if it has none of them. The result is not legalized.
 pub fn lower_tiles(kernel: &Kernel, keeps_wgmma: bool) -> Result<Option<Kernel>> {
-    let is_lowered = |kind: &StmtKind| matches!(kind, StmtKind::Tile(_)) || (!keeps_wgmma && matches!(kind, StmtKind::Wgmma(_)));
+    let is_lowered =
+        |kind: &StmtKind| matches!(kind, StmtKind::Tile(_)) || (!keeps_wgmma && matches!(kind, StmtKind::Wgmma(_)));
     if !any_stmt(kernel.body(), &mut |stmt| is_lowered(&stmt.kind)) {
         return Ok(None);
     }
     let analysis = Analysis::new(kernel);
-    let matrices: Vec<Site> = analysis.sites.iter().copied().filter(|site| !keeps_wgmma && site.usage == Usage::Matrix).collect();
+    let matrices: Vec<Site> =
+        analysis.sites.iter().copied().filter(|site| !keeps_wgmma && site.usage == Usage::Matrix).collect();
     tiles::lower(analysis, &matrices, &mut Observer::new(Options::default())).map(Some).map_err(as_internal)
 }
 

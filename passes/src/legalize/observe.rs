@@ -51,7 +51,7 @@ impl Drops {
 
 pub(super) struct Observer {
     pub options: Options,
-drops: Drops,
+    drops: Drops,
     counters: Option<BufferId>,
     /// The buffer and the place of the site that is being rewritten.
     pub site: (Name, Span),
@@ -71,11 +71,11 @@ impl Observer {
     }
 
     /// Whether every element must come to a guard of its own.
-pub fn wants_elements(&self) -> bool {
-self.is_active() || self.options.each_element
-}
+    pub fn wants_elements(&self) -> bool {
+        self.is_active() || self.options.each_element
+    }
 
-pub fn traps(&self, pool: &Pool, place: &Place) -> bool {
+    pub fn traps(&self, pool: &Pool, place: &Place) -> bool {
         self.options.out_of_bounds == OutOfBounds::Trap && pool[place.buffer].fill.is_none()
     }
 

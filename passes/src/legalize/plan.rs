@@ -37,10 +37,10 @@ impl Rewriter<'_, '_> {
     pub(super) fn plan(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
         let (bits, lane_bits) = (self.a.b.bits(place), self.a.b.lane_type(place).bits());
         if self.observer.options.each_element && place.lanes() > 1 {
-let sizes = std::iter::repeat_n(lane_bits, place.lanes() as usize);
-return self.split(place, sizes, |this, lane| this.plan(context, lane, smallest));
-}
-if !self.a.has_legal_size(place, false) {
+            let sizes = std::iter::repeat_n(lane_bits, place.lanes() as usize);
+            return self.split(place, sizes, |this, lane| this.plan(context, lane, smallest));
+        }
+        if !self.a.has_legal_size(place, false) {
             return self.split(place, chunks(bits), |this, part| this.plan(context, part, smallest));
         }
         let bounds = self.a.bounds(place, None);

@@ -32,9 +32,9 @@ pub(super) struct Rewriter<'k, 'o> {
     /// By place.
     is_open: Vec<bool>,
     is_cautious: bool,
-/// Set in the round that turns tile operations into thread code.
-pub lowering: Option<Lowering<'k>>,
-/// Whether a part of the current expression can be evaluated before the statement with no change of meaning.
+    /// Set in the round that turns tile operations into thread code.
+    pub lowering: Option<Lowering<'k>>,
+    /// Whether a part of the current expression can be evaluated before the statement with no change of meaning.
     may_hoist: bool,
     /// What the guard of a store says to the loads that moved inside it.
     pub enclosing: Vec<Term>,
@@ -50,8 +50,8 @@ impl<'k, 'o> Rewriter<'k, 'o> {
     pub fn run(mut self) -> Result<Kernel> {
         self.block(self.a.kernel.body());
         if self.lowering.is_none() {
-self.observer.finish(&mut self.a.b);
-}
+            self.observer.finish(&mut self.a.b);
+        }
         self.a.b.finish()
     }
 
@@ -113,11 +113,11 @@ self.observer.finish(&mut self.a.b);
     }
 
     fn block(&mut self, block: &Block) {
-deep(|| match self.lowering {
-Some(_) => self.lower_block(block),
-None => block.iter().for_each(|stmt| self.stmt(stmt)),
-});
-}
+        deep(|| match self.lowering {
+            Some(_) => self.lower_block(block),
+            None => block.iter().for_each(|stmt| self.stmt(stmt)),
+        });
+    }
 
     pub fn stmt(&mut self, stmt: &Stmt) {
         let kernel = self.a.kernel;
@@ -167,9 +167,13 @@ None => block.iter().for_each(|stmt| self.stmt(stmt)),
                     operator.body = self.expr(operator.body);
                 }
                 StmtKind::Tile(tile)
-}
-StmtKind::Wgmma(it) => StmtKind::Wgmma(Wgmma { accumulator: self.place(it.accumulator), a: self.place(it.a), b: self.place(it.b) }),
-other => other.clone(),
+            }
+            StmtKind::Wgmma(it) => StmtKind::Wgmma(Wgmma {
+                accumulator: self.place(it.accumulator),
+                a: self.place(it.a),
+                b: self.place(it.b),
+            }),
+            other => other.clone(),
         };
         self.a.b.body.push(Stmt { kind, span: stmt.span });
     }
@@ -203,7 +207,8 @@ other => other.clone(),
                 self.a.b.push(StmtKind::Let(symbol, value));
                 self.perform(body);
             }
-            call @ (Expr::Access(Access::Atomic(_), ..) | Expr::Apply(Op::Trap | Op::Shuffle | Op::Ballot | Op::Mma, _)) => {
+            call @ (Expr::Access(Access::Atomic(_), ..)
+            | Expr::Apply(Op::Trap | Op::Shuffle | Op::Ballot | Op::Mma, _)) => {
                 let call = self.a.b.expr(call);
                 self.a.b.push(StmtKind::Eval(call));
             }

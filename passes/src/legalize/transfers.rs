@@ -36,9 +36,9 @@ impl Rewriter<'_, '_> {
         let whole = Move { to, from, form: transfer.form, take, live, original: *transfer };
         let context = self.context_of(transfer.source);
         if self.observer.options.each_element {
-return self.synchronous(context, &whole);
-}
-if self.a.has_legal_size(&whole.from, true) {
+            return self.synchronous(context, &whole);
+        }
+        if self.a.has_legal_size(&whole.from, true) {
             return self.guard_destination(context, &whole);
         }
         if take.is_some() {

@@ -46,7 +46,8 @@ pub(super) fn version(a: &mut Analysis, open: &[Site]) -> Option<Result<Kernel>>
     let mut nests = Nests::default();
     find_nests(kernel, kernel.body(), &mut Vec::new(), 1, &mut nests);
     let weight = |place: PlaceId| nests[&place].1.saturating_mul(kernel[place].lanes().div_ceil(32 * 16).into());
-    let worth = |places: &mut dyn Iterator<Item = PlaceId>| places.map(weight).fold(0, u64::saturating_add) >= MIN_SAVED;
+    let worth =
+        |places: &mut dyn Iterator<Item = PlaceId>| places.map(weight).fold(0, u64::saturating_add) >= MIN_SAVED;
     worth(&mut open.iter().map(|site| site.place)).then_some(())?;
     let mut names = a.nameable_params();
     for axis in Axis::ALL {
@@ -101,14 +102,20 @@ fn wishes(a: &mut Analysis, open: &[Site]) -> Vec<Wish> {
     let mut wishes = Vec::new();
     for site in a.sites.clone() {
         let place = &a.kernel[site.place];
-        if matches!(site.usage, Usage::TileSource | Usage::TileDestination) && a.kernel.space(place.buffer) == Space::Global {
+        if matches!(site.usage, Usage::TileSource | Usage::TileDestination)
+            && a.kernel.space(place.buffer) == Space::Global
+        {
             let lanes = widest_vector(place.shape().last().unwrap_or(1), a.kernel.lane_type(place));
             let layout = a.tile_layout(place, lanes).into_iter().filter(|_| lanes > 1);
             wishes.extend(layout.map(|it| Wish { place: site.place, context: site.context, goal: it.goal }));
         }
     }
     for &site in open {
-        wishes.extend(a.open_obligations(site).iter().map(|it| Wish { place: site.place, context: it.context, goal: it.condition.goal }));
+        wishes.extend(a.open_obligations(site).iter().map(|it| Wish {
+            place: site.place,
+            context: it.context,
+            goal: it.condition.goal,
+        }));
     }
     wishes
 }
@@ -130,7 +137,9 @@ impl Versioner<'_, '_> {
         let bounds = kernel.stmt_operands(stmt);
         // Threads that meet inside the loop must all be in the same copy of it.
         let threads_meet = kernel.any_expr_in(body, &mut Expr::is_collective)
-            || any_stmt(body, &mut |it| matches!(it.kind, StmtKind::Barrier | StmtKind::Tile(_) | StmtKind::Wgmma(_) | StmtKind::WgmmaWait(_)));
+            || any_stmt(body, &mut |it| {
+                matches!(it.kind, StmtKind::Barrier | StmtKind::Tile(_) | StmtKind::Wgmma(_) | StmtKind::WgmmaWait(_))
+            });
         if constant_trips(kernel, *counter).is_some_and(|trips| trips <= 64)
             || (threads_meet && bounds.iter().any(|&bound| uniformity.varies(bound)))
             || !bounds.iter().all(|&bound| self.a.range(bound).is_within(MODERATE))
@@ -140,7 +149,11 @@ impl Versioner<'_, '_> {
         }
         let (own, mut names) = (self.a.symbol_term(counter.symbol), self.names.clone());
         names.insert(own, counter.start);
-        let Some(limit) = self.a.project_limit(wish.goal, own, &names).filter(|&it| self.a.prover.terms.range(it).is_within(MODERATE)) else {
+        let Some(limit) = self
+            .a
+            .project_limit(wish.goal, own, &names)
+            .filter(|&it| self.a.prover.terms.range(it).is_within(MODERATE))
+        else {
             return false;
         };
         let is_below = self.a.prover.terms.compare(Compare::Lt, own, limit);
@@ -176,7 +189,8 @@ impl Versioner<'_, '_> {
                 goal = self.a.prover.terms.substitute(goal, &mut [(part, Term::ZERO)].into_iter().collect());
             }
         }
-        for term in if goal == Term::TRUE { Vec::new() } else { self.a.project(goal, &self.names).unwrap_or_default() } {
+        for term in if goal == Term::TRUE { Vec::new() } else { self.a.project(goal, &self.names).unwrap_or_default() }
+        {
             clauses.push((term, self.a.expression_for(term, true, &self.names)));
         }
         self.grants(wish, &clauses.iter().map(|clause| clause.0).collect_vec()) && self.add(&clauses)
@@ -204,9 +218,14 @@ impl Versioner<'_, '_> {
     fn prefer_small_offsets(&mut self, open: &[Site]) {
         let kernel = self.a.kernel;
         let buffers = open.iter().map(|site| kernel[site.place].buffer).unique();
-        for buffer in buffers.filter(|&it| kernel[it].storage == Storage::Own(Space::Global) && kernel[it].dims.len() > 1) {
+        for buffer in
+            buffers.filter(|&it| kernel[it].storage == Storage::Own(Space::Global) && kernel[it].dims.len() > 1)
+        {
             let is_small = self.a.is_small(buffer);
-            if !self.clauses.is_empty() && self.a.prover.terms.subterms(&[is_small], 64).len() < 32 && self.a.can_name(is_small, &self.names) {
+            if !self.clauses.is_empty()
+                && self.a.prover.terms.subterms(&[is_small], 64).len() < 32
+                && self.a.can_name(is_small, &self.names)
+            {
                 let test = self.a.expression_for(is_small, true, &self.names);
                 self.add(&[(is_small, test)]);
             }
@@ -216,7 +235,9 @@ impl Versioner<'_, '_> {
     fn write(mut self) -> Result<Kernel> {
         let kernel = self.a.kernel;
         // A copy of a declaration would be a second buffer.
-        for (id, _) in kernel.buffers.iter().filter(|(_, it)| matches!(it.storage, Storage::Own(Space::Shared | Space::Local))) {
+        for (id, _) in
+            kernel.buffers.iter().filter(|(_, it)| matches!(it.storage, Storage::Own(Space::Shared | Space::Local)))
+        {
             let mut buffer = kernel[id].clone();
             buffer.operands_mut().for_each(|size| *size = self.a.b.int(kernel.constant(*size).unwrap_or(0)));
             self.a.b.buffers[id] = buffer;
@@ -247,7 +268,9 @@ impl Versioner<'_, '_> {
         for stmt in block {
             let kind = deep(|| match &stmt.kind {
                 StmtKind::Declare(buffer) if matches!(kernel[*buffer].storage, Storage::Own(_)) => None,
-                StmtKind::If(test, then, otherwise) => Some(StmtKind::If(*test, self.copy(then, splits), self.copy(otherwise, splits))),
+                StmtKind::If(test, then, otherwise) => {
+                    Some(StmtKind::If(*test, self.copy(then, splits), self.copy(otherwise, splits)))
+                }
                 StmtKind::While(test, body) => Some(StmtKind::While(*test, self.copy(body, splits))),
                 StmtKind::For(counter, body) if splits && self.limits.contains_key(&counter.symbol) => {
                     let body = self.copy(body, false);
@@ -264,10 +287,15 @@ impl Versioner<'_, '_> {
 
     /// Adds the steady part of a loop, and gives its tail.
     fn split(&mut self, counter: Counter, body: Block) -> StmtKind {
-        let limits = self.limits[&counter.symbol].clone().into_iter().map(|it| self.a.expression_for(it, false, &self.names)).collect_vec();
+        let limits = self.limits[&counter.symbol]
+            .clone()
+            .into_iter()
+            .map(|it| self.a.expression_for(it, false, &self.names))
+            .collect_vec();
         let (kernel, b) = (self.a.kernel, &mut self.a.b);
         let mut once = |name, bound| if kernel.constant(bound).is_some() { bound } else { b.bind(name, bound) };
-        let (start, end, step) = (once("start", counter.start), once("end", counter.end), counter.step.map(|step| once("stride", step)));
+        let (start, end, step) =
+            (once("start", counter.start), once("end", counter.end), counter.step.map(|step| once("stride", step)));
         let steady_end = limits.into_iter().fold(end, |end, limit| b.binary(Binary::Min, end, limit));
         let steady_end = b.bind("steady_end", steady_end);
         b.push(StmtKind::For(Counter { start, end: steady_end, step, ..counter }, body.clone()));

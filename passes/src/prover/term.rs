@@ -140,15 +140,15 @@ impl Terms {
     }
 
     /// A comparison as `(a, b, gap)`, which means `a + gap <= b`.
-pub fn as_order(&self, comparison: Term) -> Option<(Term, Term, i64)> {
-match self.node(comparison) {
-Node::AtMost(a, b) => Some((a, b, 0)),
-Node::Not(inner) => self.as_order(inner).map(|(a, b, gap)| (b, a, 1 - gap)),
-_ => None,
-}
-}
+    pub fn as_order(&self, comparison: Term) -> Option<(Term, Term, i64)> {
+        match self.node(comparison) {
+            Node::AtMost(a, b) => Some((a, b, 0)),
+            Node::Not(inner) => self.as_order(inner).map(|(a, b, gap)| (b, a, 1 - gap)),
+            _ => None,
+        }
+    }
 
-pub fn binary(&mut self, op: Binary, a: Term, b: Term) -> Term {
+    pub fn binary(&mut self, op: Binary, a: Term, b: Term) -> Term {
         use Binary::*;
         let commutes = matches!(op, Add | Mul | Min | Max) || op.is_bitwise();
         match (op, self.as_constant(a), self.as_constant(b)) {

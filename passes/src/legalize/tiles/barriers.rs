@@ -1,6 +1,5 @@
 //! Puts barriers around tile operations, and leaves out each one that would order nothing.
 
-
 use tileguard_ir::*;
 
 use super::super::rewriter::Rewriter;
@@ -21,15 +20,15 @@ struct Unordered {
 }
 
 pub(super) struct Surroundings {
-before: Unordered,
-/// Nothing touches memory after the block, so nothing needs to see its results.
-is_last: bool,
+    before: Unordered,
+    /// Nothing touches memory after the block, so nothing needs to see its results.
+    is_last: bool,
 }
 
 impl Surroundings {
-pub fn of_kernel() -> Self {
-Self { before: Unordered::default(), is_last: true }
-}
+    pub fn of_kernel() -> Self {
+        Self { before: Unordered::default(), is_last: true }
+    }
 }
 
 fn touches_memory(node: &Expr) -> bool {
@@ -50,9 +49,14 @@ impl Rewriter<'_, '_> {
             match &stmt.kind {
                 StmtKind::Tile(tile) => {
                     let context = self.a.context_of(tile.source);
-                    let is_in_way = |this: &mut Self, own| unordered.accesses.iter().any(|&other| this.conflict(context, own, other));
+                    let is_in_way = |this: &mut Self, own| {
+                        unordered.accesses.iter().any(|&other| this.conflict(context, own, other))
+                    };
                     let has_writes = || unordered.accesses.iter().any(|access| access.1);
-                    if unordered.is_unknown || (in_expressions && has_writes()) || accesses.clone().any(|own| is_in_way(self, own)) {
+                    if unordered.is_unknown
+                        || (in_expressions && has_writes())
+                        || accesses.clone().any(|own| is_in_way(self, own))
+                    {
                         self.barrier(&mut unordered);
                     }
                     self.lower_tile(tile);
@@ -68,18 +72,24 @@ impl Rewriter<'_, '_> {
                         self.barrier(&mut unordered);
                     }
                     if let (StmtKind::If(condition, ..), Some(lowering)) = (kind, &mut self.lowering) {
-unordered.is_unknown |= kernel.any_expr(*condition, &mut touches_memory);
-let arm = || Surroundings { before: unordered.clone(), is_last: is_last && last_busy == Some(at) };
-lowering.surroundings.extend(stmt.blocks().map(|block| (block.as_ptr(), arm())));
-}
-match kind {
+                        unordered.is_unknown |= kernel.any_expr(*condition, &mut touches_memory);
+                        let arm =
+                            || Surroundings { before: unordered.clone(), is_last: is_last && last_busy == Some(at) };
+                        lowering.surroundings.extend(stmt.blocks().map(|block| (block.as_ptr(), arm())));
+                    }
+                    match kind {
                         StmtKind::Wgmma(_) if !in_expressions => unordered.accesses.extend(accesses),
                         _ => unordered.is_unknown = true,
                     }
                 }
             }
             match &stmt.kind {
-                StmtKind::Wgmma(wgmma) if self.lowering.as_ref().is_some_and(|it| stmt.places().iter().any(|place| it.open.contains(place))) => {
+                StmtKind::Wgmma(wgmma)
+                    if self
+                        .lowering
+                        .as_ref()
+                        .is_some_and(|it| stmt.places().iter().any(|place| it.open.contains(place))) =>
+                {
                     self.lower_wgmma(wgmma);
                 }
                 _ => self.stmt(stmt),
@@ -107,11 +117,15 @@ match kind {
             return kernel.space(a.buffer) == Space::Global || kernel.root(a.buffer) == kernel.root(b.buffer);
         }
         !a.subscripts.iter().zip(&b.subscripts).any(|(x, y)| {
-            let varies = self.lowering.as_ref().is_none_or(|it| it.uniformity.varies(x.start) || it.uniformity.varies(y.start));
+            let varies =
+                self.lowering.as_ref().is_none_or(|it| it.uniformity.varies(x.start) || it.uniformity.varies(y.start));
             let [(x, x_len), (y, y_len)] = [x, y].map(|it| (self.a.term(it.start), it.len.unwrap_or(1)));
             let terms = &mut self.a.prover.terms;
             let gap = terms.exact(Binary::Sub, y, x);
-            let sides = (terms.compare_constant(Compare::Ge, gap, x_len.into()), terms.compare_constant(Compare::Le, gap, -i64::from(y_len)));
+            let sides = (
+                terms.compare_constant(Compare::Ge, gap, x_len.into()),
+                terms.compare_constant(Compare::Le, gap, -i64::from(y_len)),
+            );
             let is_apart = terms.or(sides.0, sides.1);
             !varies && self.a.prover.proves(context, is_apart, Budget::SMALL)
         })
@@ -121,6 +135,9 @@ match kind {
 /// Whether nothing in the statement has a bearing on other threads.
 fn is_quiet(pool: &Pool, stmt: &Stmt) -> bool {
     let alone = std::slice::from_ref(stmt);
-    let orders = |kind: &StmtKind| matches!(kind, StmtKind::Wait(_) | StmtKind::WgmmaWait(_) | StmtKind::Barrier | StmtKind::Return);
-    !pool.any_expr_in(alone, &mut touches_memory) && !any_stmt(alone, &mut |inner| !inner.places().is_empty() || orders(&inner.kind))
+    let orders = |kind: &StmtKind| {
+        matches!(kind, StmtKind::Wait(_) | StmtKind::WgmmaWait(_) | StmtKind::Barrier | StmtKind::Return)
+    };
+    !pool.any_expr_in(alone, &mut touches_memory)
+        && !any_stmt(alone, &mut |inner| !inner.places().is_empty() || orders(&inner.kind))
 }

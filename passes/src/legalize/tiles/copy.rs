@@ -46,7 +46,11 @@ impl Rewriter<'_, '_> {
                 ways.push(Way { method: Method::Shifted, lanes: widest });
             }
         }
-        ways.push(if self.observer.options.each_element { Way { method: Method::LoadAndStore, lanes: 1 } } else { way(1) });
+        ways.push(if self.observer.options.each_element {
+            Way { method: Method::LoadAndStore, lanes: 1 }
+        } else {
+            way(1)
+        });
         self.try_ways(context, to, from, &ways);
     }
 
@@ -58,7 +62,9 @@ impl Rewriter<'_, '_> {
             return self.try_ways(context, to, from, later);
         }
         let write = |this: &mut Self| {
-            this.inside_or_edge(guard.context, &[to, from], |this, _| Copier::new(&mut this.a.b, to, from, way).write(&mut this.a.b));
+            this.inside_or_edge(guard.context, &[to, from], |this, _| {
+                Copier::new(&mut this.a.b, to, from, way).write(&mut this.a.b)
+            });
         };
         let goal = self.goal_of(&guard);
         let otherwise = self.a.prover.assume_not(context, goal);
@@ -114,7 +120,8 @@ struct Share {
 impl<'a> Copier<'a> {
     fn new(b: &mut Builder, to: &'a Region, from: &'a Region, way: Way) -> Self {
         let across = from.axes().last().map_or(1, |&axis| from.len(axis)) / way.lanes;
-        let (element, threads, total) = (b[from.place.buffer].element, b.header.threads(), from.place.lanes() / way.lanes);
+        let (element, threads, total) =
+            (b[from.place.buffer].element, b.header.threads(), from.place.lanes() / way.lanes);
         let thread = thread_index(b);
         Self { to, from, way, element, threads, across, total, thread: named(b, "thread", thread) }
     }
@@ -123,7 +130,8 @@ impl<'a> Copier<'a> {
     fn share(&self, b: &mut Builder, pass: ExprId, slots: u32) -> Share {
         let Self { threads, across, thread, .. } = *self;
         let index = multiply_add(b, pass, threads, thread);
-        let split = |b: &mut Builder, value, by: u32| [Binary::Div, Binary::Rem].map(|op| b.binary_int(op, value, by.into()));
+        let split =
+            |b: &mut Builder, value, by: u32| [Binary::Div, Binary::Rem].map(|op| b.binary_int(op, value, by.into()));
         let (row, vector) = if threads % across == 0 {
             let [row, vector] = split(b, thread, across);
             (multiply_add(b, pass, threads / across, row), vector)

@@ -19,12 +19,16 @@ pub(super) struct Lowering<'k> {
     /// A `wgmma` with one of these places is lowered too.
     open: FxHashSet<PlaceId>,
     /// By address: how a block starts and ends, where more is known than that it is among other accesses.
-surroundings: FxHashMap<*const Stmt, barriers::Surroundings>,
+    surroundings: FxHashMap<*const Stmt, barriers::Surroundings>,
 }
 
 pub(super) fn lower(analysis: Analysis, open: &[Site], observer: &mut Observer) -> Result<Kernel> {
     let surroundings = [(analysis.kernel.body().as_ptr(), barriers::Surroundings::of_kernel())].into_iter().collect();
-let lowering = Lowering { uniformity: Uniformity::of(analysis.kernel), open: open.iter().map(|site| site.place).collect(), surroundings };
+    let lowering = Lowering {
+        uniformity: Uniformity::of(analysis.kernel),
+        open: open.iter().map(|site| site.place).collect(),
+        surroundings,
+    };
     let mut rewriter = Rewriter::new(analysis, &[], observer, false);
     rewriter.lowering = Some(lowering);
     rewriter.run()
@@ -57,7 +61,8 @@ impl Region {
             part.subscripts[axis].start = b.binary(Binary::Add, part.subscripts[axis].start, own);
         }
         if let Some(subscript) = axis.map(|axis| &mut part.subscripts[axis]) {
-            *subscript = Subscript { start: b.binary(Binary::Add, subscript.start, column), len: (lanes > 1).then_some(lanes) };
+            *subscript =
+                Subscript { start: b.binary(Binary::Add, subscript.start, column), len: (lanes > 1).then_some(lanes) };
         }
         part
     }
@@ -123,8 +128,10 @@ impl Rewriter<'_, '_> {
 
     fn lower_tile(&mut self, tile: &Tile) {
         let (to, from) = (self.region(tile.destination), self.region(tile.source));
-        let mut subscripts = [tile.destination, tile.source].into_iter().flat_map(|place| self.a.kernel[place].operands());
-        let reads_memory = subscripts.any(|it| self.a.kernel.any_expr(it, &mut |node| matches!(node, Expr::Access(..))));
+        let mut subscripts =
+            [tile.destination, tile.source].into_iter().flat_map(|place| self.a.kernel[place].operands());
+        let reads_memory =
+            subscripts.any(|it| self.a.kernel.any_expr(it, &mut |node| matches!(node, Expr::Access(..))));
         if reads_memory {
             // A subscript may be read from the very elements that are about to be written.
             self.a.b.push(StmtKind::Barrier);

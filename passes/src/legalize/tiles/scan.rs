@@ -44,7 +44,14 @@ struct Scanner<'a> {
 }
 
 impl Rewriter<'_, '_> {
-    pub(super) fn lower_scan(&mut self, context: Context, to: &Region, from: &Region, operator: Operator, is_scan: bool) {
+    pub(super) fn lower_scan(
+        &mut self,
+        context: Context,
+        to: &Region,
+        from: &Region,
+        operator: Operator,
+        is_scan: bool,
+    ) {
         let element = self.a.b[from.place.buffer].element;
         let axis = from.place.subscripts.iter().rposition(|subscript| subscript.len.is_some()).unwrap_or(0);
         let (width, active) = (from.len(axis), 1 << self.a.b.header.threads().ilog2());
@@ -66,7 +73,8 @@ impl Rewriter<'_, '_> {
                 };
                 (0..lanes).map(lane).collect()
             });
-            Scanner { to, from, operator, is_scan, element, axis, lanes, team, active, inside, row, column }.write(&mut this.a.b);
+            Scanner { to, from, operator, is_scan, element, axis, lanes, team, active, inside, row, column }
+                .write(&mut this.a.b);
         });
     }
 }
@@ -111,7 +119,8 @@ impl Scanner<'_> {
     }
 
     fn running(&self, b: &mut Builder, name: &str, first: Option<Partial>) -> Running {
-        let running = Running { value: self.typed(b, name, true), exists: b.symbol(&format!("has_{name}"), true, None) };
+        let running =
+            Running { value: self.typed(b, name, true), exists: b.symbol(&format!("has_{name}"), true, None) };
         let (value, exists) = match first {
             Some(first) => (first.value, truth(b, first.exists)),
             None => (self.fill(b), b.expr(Expr::Bool(false))),
@@ -125,7 +134,8 @@ impl Scanner<'_> {
     fn combine(&self, b: &mut Builder, left: Partial, right: Partial) -> Partial {
         let Operator { left: left_name, right: right_name, body } = self.operator;
         // The casts tell the prover again what the operands' type told it of the operator.
-        let [left_value, right_value, body] = [left.value, right.value, body].map(|value| b.apply(Op::Cast(self.element), &[value]));
+        let [left_value, right_value, body] =
+            [left.value, right.value, body].map(|value| b.apply(Op::Cast(self.element), &[value]));
         let body = if self.element.is_float() { self.operator.body } else { body };
         let inner = b.expr(Expr::Let { symbol: right_name, value: right_value, body });
         let mut value = b.expr(Expr::Let { symbol: left_name, value: left_value, body: inner });
@@ -156,7 +166,13 @@ impl Scanner<'_> {
         let board = (self.team > 32).then(|| {
             [("totals", self.element), ("has_totals", Scalar::U8)].map(|(name, element)| {
                 // A slot for each warp, and whole bytes for each slot.
-                fixed_buffer(b, name, Space::Shared, element, &[threads.div_ceil(32).next_multiple_of(self.team / 32), (8 / element.bits()).max(1)])
+                fixed_buffer(
+                    b,
+                    name,
+                    Space::Shared,
+                    element,
+                    &[threads.div_ceil(32).next_multiple_of(self.team / 32), (8 / element.bits()).max(1)],
+                )
             })
         });
         // Idle threads must still come to the barriers.
@@ -174,14 +190,17 @@ impl Scanner<'_> {
                     let vector = multiply_add(b, segment, self.team, rank);
                     let column = b.binary_int(Binary::Mul, vector, self.lanes.into());
                     let column = define(b, self.column, column);
-                    let has_column = (segments * self.team * self.lanes > width).then(|| b.compare_int(Compare::Lt, column, width.into()));
+                    let has_column = (segments * self.team * self.lanes > width)
+                        .then(|| b.compare_int(Compare::Lt, column, width.into()));
                     let has_share = both(b, has_row, has_column);
                     self.segment(b, Position { thread, rank, row, column, has_share }, carry, board);
                 });
                 if let Some(carry) = carry.filter(|_| !self.is_scan) {
                     let (is_first, total) = (b.compare_int(Compare::Eq, rank, 0), carry.get(b));
-                    let (result, fill, exists) = (self.to.part(b, row, None, row, 1), self.fill(b), truth(b, total.exists));
-                    let kind = StmtKind::Store(self.to.site(b, result), b.apply(Op::Cond, &[exists, total.value, fill]));
+                    let (result, fill, exists) =
+                        (self.to.part(b, row, None, row, 1), self.fill(b), truth(b, total.exists));
+                    let kind =
+                        StmtKind::Store(self.to.site(b, result), b.apply(Op::Cond, &[exists, total.value, fill]));
                     let writes = both(b, has_row, Some(is_first));
                     when(b, writes, |b| b.push(kind));
                 }
@@ -199,7 +218,8 @@ impl Scanner<'_> {
         let lane = b.binary_int(Binary::Rem, at.rank, span.into());
         // A lane that has no neighbour so far below asks itself, since a last warp may lack the others.
         let below = |this: &Self, b: &mut Builder, own: Partial, distance: u32| {
-            let (is_there, other) = (b.compare_int(Compare::Ge, lane, distance.into()), b.offset(at.thread, -i64::from(distance)));
+            let (is_there, other) =
+                (b.compare_int(Compare::Ge, lane, distance.into()), b.offset(at.thread, -i64::from(distance)));
             let source = b.apply(Op::Cond, &[is_there, other, at.thread]);
             this.fetch(b, own, source, Some(is_there))
         };
@@ -223,14 +243,28 @@ impl Scanner<'_> {
             carry.set(b, sum);
         }
         if self.is_scan {
-            let before = before.map(|before| before.get(b)).into_iter().chain(earlier_lanes).reduce(|x, y| self.combine(b, x, y));
-            let results = prefixes.iter().map(|&own| before.map_or(own, |before| self.combine(b, before, own)).value).collect_vec();
+            let before = before
+                .map(|before| before.get(b))
+                .into_iter()
+                .chain(earlier_lanes)
+                .reduce(|x, y| self.combine(b, x, y));
+            let results = prefixes
+                .iter()
+                .map(|&own| before.map_or(own, |before| self.combine(b, before, own)).value)
+                .collect_vec();
             self.store(b, at, &items, &results);
         }
     }
 
     /// Adds the totals of the team's earlier warps to the first of `sums`, and those of all its warps to the second.
-    fn across_warps(&self, b: &mut Builder, at: Position, upto: Partial, board: [BufferId; 2], sums: [Option<Running>; 2]) {
+    fn across_warps(
+        &self,
+        b: &mut Builder,
+        at: Position,
+        upto: Partial,
+        board: [BufferId; 2],
+        sums: [Option<Running>; 2],
+    ) {
         let (zero, warps) = (b.int(0), self.team / 32);
         let [warp, lane] = [Binary::Div, Binary::Rem].map(|op| b.binary_int(op, at.thread, 32));
         let is_last = b.compare_int(Compare::Eq, lane, 31);
@@ -242,7 +276,8 @@ impl Scanner<'_> {
             }
         });
         b.push(StmtKind::Barrier);
-        let is_active = (self.active < b.header.threads()).then(|| b.compare_int(Compare::Lt, at.thread, self.active.into()));
+        let is_active =
+            (self.active < b.header.threads()).then(|| b.compare_int(Compare::Lt, at.thread, self.active.into()));
         when(b, is_active, |b| {
             repeat(b, "warp", warps, |b, other| {
                 let team = b.binary_int(Binary::Div, at.thread, self.team.into());
@@ -251,7 +286,10 @@ impl Scanner<'_> {
                     let place = b.element(buffer, &[slot, zero]);
                     b.load(place)
                 });
-                let total = Partial { value: self.bind(b, "total", value), exists: flag.map(|_| b.compare_int(Compare::Ne, has, 0)) };
+                let total = Partial {
+                    value: self.bind(b, "total", value),
+                    exists: flag.map(|_| b.compare_int(Compare::Ne, has, 0)),
+                };
                 for (sum, only) in sums.into_iter().zip([Some(b.compare(Compare::Lt, slot, warp)), None]) {
                     let Some(sum) = sum else { continue };
                     let (so_far, exists) = (sum.get(b), both(b, only, total.exists));
@@ -284,7 +322,8 @@ impl Scanner<'_> {
         let write = |b: &mut Builder, first: usize, results: &[ExprId]| {
             let column = b.offset(at.column, first as i64);
             let part = self.to.part(b, at.row, axis, column, results.len() as u32);
-            let (place, value) = (self.to.site(b, part), if let [only] = *results { only } else { b.apply(Op::Vector, results) });
+            let (place, value) =
+                (self.to.site(b, part), if let [only] = *results { only } else { b.apply(Op::Vector, results) });
             b.push(StmtKind::Store(place, value));
         };
         if self.inside.is_none() {

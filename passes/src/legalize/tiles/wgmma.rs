@@ -24,10 +24,11 @@ impl Rewriter<'_, '_> {
             repeat(b, "at", sums.place.lanes(), |b, at| {
                 let row = sum_of(b, [(thread, 32, 4, 16), (thread, 4, 8, 1), (at, 2, 2, 8)]);
                 let column = sum_of(b, [(thread, 1, 4, 2), (at, 4, 32, 8), (at, 1, 2, 1)]);
-                let [sum, x, y] = [(&sums, at, at), (&left, row, k), (&right, column, k)].map(|(region, row, column)| {
-                    let element = region.part(b, row, Some(region.place.subscripts.len() - 1), column, 1);
-                    region.site(b, element)
-                });
+                let [sum, x, y] =
+                    [(&sums, at, at), (&left, row, k), (&right, column, k)].map(|(region, row, column)| {
+                        let element = region.part(b, row, Some(region.place.subscripts.len() - 1), column, 1);
+                        region.site(b, element)
+                    });
                 let [old, x, y] = [sum, x, y].map(|place| b.load(place));
                 let [x, y] = [x, y].map(|value| b.apply(Op::Cast(Scalar::F32), &[value]));
                 let product = b.binary(Binary::Mul, x, y);

@@ -1,0 +1,152 @@
+//! The command line, as a user sees it.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use serde_json::{Value, json};
+
+use crate::snapshots::snapshot;
+
+const TAIL: &str = "examples/tail.tile";
+const GATHER: &str =
+    "kernel gather(n: i32, Index: i32[4], A: f32[n], Padded: f32[n] fill(-inf), Out: f32[4]) grid(1) block(4) {
+  Out[thread.x] = A[Index[thread.x]] + Padded[thread.x];
+}
+";
+
+/// The exit code, standard output and standard error.
+fn tileguard(arguments: &[&str], input: impl AsRef<[u8]>) -> (i32, String, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tileguard"));
+    command
+        .args(arguments)
+        .env("CUDA_VISIBLE_DEVICES", "")
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    _ = child.stdin.take().unwrap().write_all(input.as_ref());
+    let output = child.wait_with_output().unwrap();
+    (
+        output.status.code().unwrap(),
+        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8(output.stderr).unwrap(),
+    )
+}
+
+fn run(source: &str, arguments: Value, flags: &[&str]) -> (i32, Value, String) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, arguments.to_string()).unwrap();
+    let (code, output, errors) =
+        tileguard(&[&["run", "-", "--json", "--args", file.path().to_str().unwrap()], flags].concat(), source);
+    (code, serde_json::from_str(&output).unwrap_or_default(), errors)
+}
+
+#[test]
+fn check_explains_each_finding() {
+    let source =
+        "kernel findings(n: i32, A: f16[4, n] align(16), Out: f16[8] align(16)) grid(1) block(1) requires n >= 9 {
+  shared S: f16[6];
+  cp.async S[0 +: 8], A[0, 8 +: 8];
+  Out[0 +: 8] = A[1, 0 +: 8];
+  local Small: i32[1];
+  Small[0] = 0;
+  Out[Small[0]] = 1.0;
+}";
+    let (code, output, errors) = tileguard(&["check", "-"], source);
+    assert_eq!(code, 1);
+    snapshot("check", &(errors + &output));
+    let (_, output, errors) = tileguard(&["check", TAIL], "");
+    snapshot("check_tail", &(errors + &output));
+    let report: Value = serde_json::from_str(&tileguard(&["check", TAIL, "--json"], "").1).unwrap();
+    snapshot("check_json", &serde_json::to_string_pretty(&report).unwrap());
+}
+
+#[test]
+fn legalize_warns_only_of_an_access_that_is_always_outside() {
+    assert_eq!(tileguard(&["legalize", TAIL], "").2, "");
+    let (code, _, errors) =
+        tileguard(&["legalize", "-"], "kernel k(n: i32, A: i32[n]) grid(1) block(1) {\n  A[n] = 1;\n}");
+    assert_eq!(code, 0);
+    assert!(
+        errors.starts_with("warning: this access goes outside `A` in every launch") && errors.contains("<stdin>:2:3"),
+        "{errors}"
+    );
+}
+
+#[test]
+fn run_keeps_the_valid_tail_and_says_where_it_ran() {
+    let (code, output, errors) = tileguard(&["run", TAIL, "--args", "examples/tail.json"], "");
+    assert_eq!((code, output.lines().last()), (0, Some("B = [1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]")));
+    assert!(errors.contains("running in the interpreter"));
+    let (code, _, errors) = tileguard(&["run", TAIL, "--args", "examples/tail.json", "--device", "gpu"], "");
+    assert!(code == 2 && errors.contains("no GPU can be used"));
+}
+
+#[test]
+fn run_finds_a_bad_index_in_three_ways() {
+    let bad = json!({ "n": 3, "Index": [0, 7, 2, -1], "A": [1, 2, 3] });
+    let (code, output, _) = run(GATHER, bad.clone(), &["--raw", "--keep-going"]);
+    assert_eq!(
+        (code, &output["illegal"]),
+        (1, &json!([{ "line": 2, "buffer": "A" }, { "line": 2, "buffer": "Padded" }]))
+    );
+    let (code, output, errors) = run(GATHER, bad.clone(), &["--report"]);
+    assert_eq!((code, &output["buffers"]["Out"]), (0, &json!([1.0, 0.0, 3.0, "-inf"])));
+    assert_eq!(output["dropped"][0], json!({ "line": 2, "buffer": "A", "elements": 2, "first": [7], "distance": 0 }));
+    assert!(errors.contains("2 elements were outside `A`"));
+    let (code, _, errors) = run(GATHER, bad, &["--on-oob", "trap"]);
+    assert!(
+        code == 1 && errors.contains("trapped, in block (0, 0, 0), thread (1, 0, 0)") && errors.contains(":2:19"),
+        "{errors}"
+    );
+    assert_eq!(run(GATHER, json!({ "n": 3 }), &["--on-oob", "trap"]).0, 0, "a buffer with a fill does not trap");
+}
+
+#[test]
+fn bad_arguments_are_refused_with_their_cause() {
+    for (arguments, cause) in [
+        (json!({}), "no value for `n`"),
+        (json!({ "n": 1.5 }), "does not fit in i32"),
+        (json!({ "n": -1 }), "of `A` is -1"),
+        (json!({ "n": 2, "A": [1] }), "needs 2 elements"),
+        (json!({ "n": 1, "A": ["one"] }), "`A[0]` is \"one\""),
+        (json!({ "n": 1, "B": [] }), "no parameter \"B\""),
+        (json!({ "n": 2_000_000_000 }), "past the limit"),
+        (json!([1]), "not a JSON object"),
+    ] {
+        let (code, _, errors) = run(GATHER, arguments, &[]);
+        assert!(code == 2 && errors.contains(cause), "{errors}");
+    }
+}
+
+#[test]
+fn a_failure_leaves_the_output_file_as_it_was() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("with a space.ptx");
+    std::fs::write(&path, "old").unwrap();
+    let (code, _, errors) = tileguard(&["emit", "-", "-o", path.to_str().unwrap()], format!("{GATHER}kernel broken("));
+    assert!(code == 2 && errors.contains("<stdin>:4:15"), "{errors}");
+    assert_eq!(std::fs::read_to_string(&path).unwrap(), "old");
+    assert_eq!(tileguard(&["emit", "-", "--arch", "sm_90", "-o", path.to_str().unwrap()], GATHER).0, 0);
+    assert!(std::fs::read_to_string(&path).unwrap().contains(".target sm_90"));
+    assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_result() {
+    let clean = format!("// größe 尺寸\n{GATHER}");
+    let saved = format!("\u{feff}{}", clean.trim_end().replace('\n', "\r\n").replace("  ", "\t"));
+    assert_eq!(tileguard(&["legalize", "-"], saved), tileguard(&["legalize", "-"], clean));
+    let (code, _, errors) = tileguard(&["fmt", "-"], b"// gr\xf6\xdfe");
+    assert!(code == 2 && errors.contains("UTF-8"));
+}
+
+#[test]
+fn any_name_makes_a_valid_entry() {
+    let kernels = ["_", "größe", "add", "WARP_SZ", "shared"]
+        .map(|name| format!("kernel {name}(A: i32[1]) grid(1) block(1) {{ shared S: i32[1]; S[0] = 1; }}"));
+    let entry = |source: String| {
+        tileguard::ptx::emit(&crate::support::legal(&crate::support::kernel(&source)), Default::default()).unwrap()
+    };
+    crate::support::assemble(&kernels.map(entry));
+}

@@ -1,0 +1,12 @@
+//! The tests of the whole product, in one program so that it links once.
+
+mod cli;
+mod generator;
+mod gpu;
+mod language;
+mod oracle;
+mod promise;
+mod snapshots;
+mod support;
+mod tiles;
+mod verdicts;
