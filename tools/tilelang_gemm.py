@@ -1,0 +1,62 @@
+"""Compiles TileLang's GEMM, with dynamic shapes and no TMA, for `bench_gpu.py --tilelang FOLDER`. Needs no GPU.
+
+pip install tilelang==0.1.16 nvidia-cuda-nvcc && python tools/tilelang_gemm.py FOLDER
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import tilelang
+import tilelang.language as T
+from tilelang.contrib import nvcc
+
+# Rows, columns, depth and threads.
+TILINGS = [(128, 128, 32, 128), (128, 128, 64, 256), (128, 256, 64, 256)]
+STAGES = 3
+
+
+def gemm(rows: int, columns: int, depth: int, threads: int) -> Any:
+    m, n, k = T.dynamic("m"), T.dynamic("n"), T.dynamic("k")
+    left, right, result = (T.Tensor(shape, "float16") for shape in ((m, k), (n, k), (m, n)))
+
+    @T.prim_func
+    def main(A: left, B: right, C: result) -> None:  # type: ignore[valid-type]
+        with T.Kernel(T.ceildiv(n, columns), T.ceildiv(m, rows), threads=threads) as (x, y):
+            a, b = T.alloc_shared((rows, depth), "float16"), T.alloc_shared((columns, depth), "float16")
+            sums = T.alloc_fragment((rows, columns), "float32")
+            T.clear(sums)
+            for step in T.Pipelined(T.ceildiv(k, depth), num_stages=STAGES):
+                T.copy(A[y * rows, step * depth], a)  # type: ignore[index]
+                T.copy(B[x * columns, step * depth], b)  # type: ignore[index]
+                T.gemm(a, b, sums, transpose_B=True)
+            T.copy(sums, C[y * rows, x * columns])  # type: ignore[index]
+
+    return main
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    folder.mkdir(parents=True, exist_ok=True)
+    target = tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_90a"})
+    config = {"tl.disable_tma_lower": True, "tl.disable_warp_specialized": True}
+    includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
+    for tiling in TILINGS:
+        with tilelang.transform.PassContext(opt_level=3, config=config), target:
+            lowered = tilelang.lower(gemm(*tiling), target=target)
+        (function,) = lowered.device_mod.functions.values()
+        path = folder / "x".join(map(str, tiling))
+        cubin = nvcc.compile_cuda(lowered.kernel_source, "cubin", ["-arch=sm_90a"], ["-std=c++20", *includes])
+        path.with_suffix(".cubin").write_bytes(cubin)
+        launch = {
+            "entry": str(function.attrs["global_symbol"]),
+            "params": [param.name for param in function.params],
+            "shared_bytes": int(function.attrs["dyn_shared_memory_buf"]),
+            "tiling": tiling,
+        }
+        path.with_suffix(".json").write_text(json.dumps(launch))
+
+
+if __name__ == "__main__":
+    main()
