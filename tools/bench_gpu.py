@@ -23,7 +23,7 @@ Times = dict[str, float]
 def unguarded(binary: str, source: str, benchmark: Benchmark) -> str:
     """The kernel under a contract that leaves nothing to guard."""
     bound = source.replace("{", f" requires {' && '.join(benchmark.contract)} {{", 1)
-    bound = bound.replace("let page = Table[block.x];", "let page = Table[block.x]; assume 0 <= page && page < pages;")
+    bound = bound.replace("Table[slot];", "Table[slot]; assume 0 <= page && page < pages;")
     subprocess.run([binary, "check", "-"], input=bound, text=True, stdout=subprocess.DEVNULL, check=True)
     return bound
 
@@ -58,7 +58,9 @@ def measure(options: argparse.Namespace, name: str, shape: tuple[int, ...]) -> T
     def own(source: str, *flags: str) -> list[Launch]:
         return [tileguard(options.binary, source, *flags).bind(problem.grid, problem.arguments)]
 
-    contenders = {"tileguard": own(source), "each element": own(source, "--each-element"), "Triton": problem.triton}
+    contenders = {"tileguard": own(source)}
+    if not options.quick:
+        contenders |= {"each element": own(source, "--each-element"), "Triton": problem.triton}
     if all(eval(clause, dict(zip(benchmark.names.split(), shape))) for clause in benchmark.contract):
         contenders["unguarded"] = own(unguarded(options.binary, source, benchmark))
     if name.startswith("gemm") and options.tilelang:
@@ -100,6 +102,7 @@ def main() -> None:
     parser.add_argument("--binary", default="target/release/tileguard")
     parser.add_argument("--examples", type=Path, default=Path("examples"))
     parser.add_argument("--tilelang", type=Path, help="the output of tilelang_gemm.py")
+    parser.add_argument("--quick", action="store_true", help="leave out Triton and the guard on each element")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--rounds", type=int, default=41)
     parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")

@@ -1,13 +1,11 @@
 """The benchmark kernels in Triton, with the masks that they need there."""
 
-from typing import Any
-
 import triton
 import triton.language as tl
 
 
 @triton.jit
-def gemm(m: int, n: int, k: int, A: Any, B: Any, C: Any, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr) -> None:
+def gemm(m: tl.tensor, n: tl.tensor, k: tl.tensor, A: tl.tensor, B: tl.tensor, C: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr) -> None:
     rows = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -20,7 +18,7 @@ def gemm(m: int, n: int, k: int, A: Any, B: Any, C: Any, ROWS: tl.constexpr, COL
 
 
 @triton.jit
-def rms_norm(m: int, n: int, X: Any, W: Any, Y: Any, WIDTH: tl.constexpr) -> None:
+def rms_norm(m: tl.tensor, n: tl.tensor, X: tl.tensor, W: tl.tensor, Y: tl.tensor, WIDTH: tl.constexpr) -> None:
     columns = tl.arange(0, WIDTH)
     at = tl.program_id(0) * n + columns
     x = tl.load(X + at, columns < n, 0.0).to(tl.float32)
@@ -29,7 +27,7 @@ def rms_norm(m: int, n: int, X: Any, W: Any, Y: Any, WIDTH: tl.constexpr) -> Non
 
 
 @triton.jit
-def join(m: int, a: int, b: int, pitch: int, A: Any, B: Any, Out: Any) -> None:
+def join(m: tl.tensor, a: tl.tensor, b: tl.tensor, pitch: tl.tensor, A: tl.tensor, B: tl.tensor, Out: tl.tensor) -> None:
     rows = (tl.program_id(1) * 4 + tl.arange(0, 4))[:, None]
     columns = (tl.program_id(0) * 1024 + tl.arange(0, 1024))[None, :]
     in_left, in_right = (rows < m) & (columns < a), (rows < m) & (columns < b)
@@ -39,7 +37,7 @@ def join(m: int, a: int, b: int, pitch: int, A: Any, B: Any, Out: Any) -> None:
 
 
 @triton.jit
-def transpose(m: int, n: int, A: Any, B: Any) -> None:
+def transpose(m: tl.tensor, n: tl.tensor, A: tl.tensor, B: tl.tensor) -> None:
     rows = (tl.program_id(0) * 64 + tl.arange(0, 64))[:, None]
     columns = (tl.program_id(1) * 64 + tl.arange(0, 64))[None, :]
     inside = (rows < m) & (columns < n)
@@ -47,19 +45,19 @@ def transpose(m: int, n: int, A: Any, B: Any) -> None:
 
 
 @triton.jit
-def last_set(a: Any, b: Any) -> Any:
+def last_set(a: tl.tensor, b: tl.tensor) -> tl.tensor:
     return tl.where(b != 0, b, a)
 
 
 @triton.jit
-def forward_fill(n: int, X: Any, Y: Any) -> None:
+def forward_fill(n: tl.tensor, X: tl.tensor, Y: tl.tensor) -> None:
     at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
     tl.store(Y + at, tl.associative_scan(tl.load(X + at, at < n, 0), 0, last_set), at < n)
 
 
 @triton.jit
-def paged_gather(rows: int, width: int, pages: int, Table: Any, Pool: Any, Out: Any) -> None:
-    page, slots = tl.load(Table + tl.program_id(0)), tl.arange(0, 16)[:, None]
-    row, columns = tl.program_id(0) * 16 + slots, (tl.program_id(1) * 256 + tl.arange(0, 256))[None, :]
+def paged_gather(rows: tl.tensor, width: tl.tensor, pages: tl.tensor, Table: tl.tensor, Pool: tl.tensor, Out: tl.tensor) -> None:
+    page, slots = tl.load(Table + tl.program_id(1)), tl.arange(0, 16)[:, None]
+    row, columns = tl.program_id(1) * 16 + slots, (tl.program_id(0) * 256 + tl.arange(0, 256))[None, :]
     values = tl.load(Pool + (page * 16 + slots) * width + columns, (page >= 0) & (page < pages) & (columns < width), 0.0)
     tl.store(Out + row * width + columns, values, (row < rows) & (columns < width))

@@ -13,9 +13,6 @@ use super::writer::{Class, Operand};
 /// A thread has 255 registers.
 pub(super) const MAX_REGISTER_BYTES: u64 = 1024;
 
-/// How many sums deep a subscript is searched for literals.
-const MAX_SPLIT_DEPTH: u32 = 4;
-
 #[derive(Clone)]
 pub(super) enum Home {
     /// At this address.
@@ -104,6 +101,13 @@ impl Emitter<'_, '_> {
         Ok(())
     }
 
+    /// Gives a local array's registers a value. ptxas keeps undefined ones live, and can mishandle them.
+    pub(super) fn clear_registers(&mut self, buffer: BufferId) {
+        if let Home::Registers(words) = self.geometry(buffer).home {
+            words.iter().for_each(|&word| self.w.copy(word, Imm(0)));
+        }
+    }
+
     fn geometry(&self, buffer: BufferId) -> Geometry {
         self.buffers[buffer.index()].clone().expect("a buffer is declared before its use")
     }
@@ -111,19 +115,6 @@ impl Emitter<'_, '_> {
     fn multiply_add(&mut self, a: Operand, b: Operand, c: Operand, class: Class) -> Operand {
         let product = self.int(Binary::Mul, a, b, class);
         self.int(Binary::Add, c, product, class)
-    }
-
-    /// A subscript as a register of `class` and a literal, so that neighbouring accesses share their arithmetic.
-    fn split_index(&mut self, index: ExprId, class: Class, depth: u32) -> Result<(Operand, i64)> {
-        if let Some((Binary::Add, a, b)) = self.kernel.ring_node(index).filter(|_| depth > 0) {
-            let ((a, a_literal), (b, b_literal)) =
-                (self.split_index(a, class, depth - 1)?, self.split_index(b, class, depth - 1)?);
-            return Ok((self.int(Binary::Add, a, b, class), a_literal.wrapping_add(b_literal)));
-        }
-        Ok(match self.scalar(index)? {
-            Imm(value) => (Imm(0), value),
-            register => (self.resize(register, class.min(register.class())), 0),
-        })
     }
 
     /// Whether the flat offsets of a place that is inside fit in 32 bits.
@@ -155,32 +146,40 @@ impl Emitter<'_, '_> {
         let unit = own_unit.min(self.kernel.lane_type(place).bits());
         let size = |bits: u32| i64::from(bits / unit);
         let element_size = size(self.kernel[place.buffer].element.bits());
-        let flat_class = if self.has_small_offsets(id) { Class::B32 } else { class };
-        let (mut flat, mut rows, mut literal) = (Imm(0), Imm(0), 0i64);
+        let (mut parts, mut rows, mut literal) = (Vec::new(), Vec::new(), 0i64);
         for (subscript, dim, stride) in itertools::izip!(&place.subscripts, dims, strides) {
-            let (mut index, amount) = self.split_index(subscript.start, dim.class(), MAX_SPLIT_DEPTH)?;
+            let whole = self.scalar(subscript.start)?;
+            let whole = self.resize(whole, dim.class().min(whole.class()));
+            let (mut index, amount) = self.split_literal(whole);
             // What is left after taking out a small amount still fits wherever the whole does.
             let is_small = |value: i64| (0..1 << 24).contains(&value);
             match stride {
                 Imm(stride) if is_small(amount) && is_small(amount.saturating_mul(stride)) => {
                     literal += amount * stride
                 }
-                _ if is_small(amount) && flat_class == Class::B64 => {
-                    rows = self.multiply_add(stride, Imm(amount * element_size), rows, class)
+                Operand::Reg(Class::B32, _) if amount > 0 && is_small(amount) && class == Class::B64 && unit == 8 => {
+                    rows.push((stride, amount))
                 }
-                _ => index = self.int(Binary::Add, index, Imm(amount), dim.class()),
+                _ => index = whole,
             }
-            flat = self.multiply_add(index, stride, flat, flat_class);
+            parts.push((index, stride));
         }
+        let flat_class = if rows.is_empty() && self.has_small_offsets(id) { Class::B32 } else { class };
+        let flat =
+            parts.into_iter().fold(Imm(0), |flat, (index, stride)| self.multiply_add(index, stride, flat, flat_class));
         let origin = self.multiply_add(origin, Imm(size(own_unit)), Imm(0), class);
         let (mut offset, mut literal) =
             (self.multiply_add(flat, Imm(element_size), origin, class), literal * element_size);
         if let Some(run) = place.run {
-            let (start, amount) = self.split_index(run.at.start, class, MAX_SPLIT_DEPTH)?;
+            let whole = self.scalar(run.at.start)?;
+            // A start may be negative, so here it takes a range to know that the rest fits.
+            let is_near = self.analysis.range(run.at.start).magnitude() < 1 << 24;
+            let (start, amount) = Some(self.split_literal(whole))
+                .filter(|it| it.0 == Imm(0) || (is_near && it.1.unsigned_abs() < 1 << 24))
+                .unwrap_or((whole, 0));
             offset = self.multiply_add(start, Imm(size(run.lane.bits())), offset, class);
             literal = literal.wrapping_add(amount.wrapping_mul(size(run.lane.bits())));
         }
-        offset = self.int(Binary::Add, offset, rows, class);
         let mut odd_nibble = Imm(0);
         if unit == 4 || i32::try_from(literal).is_err() {
             offset = self.int(Binary::Add, offset, Imm(std::mem::take(&mut literal)), class);
@@ -190,7 +189,14 @@ impl Emitter<'_, '_> {
             offset = self.int(Binary::Shr, offset, Imm(1), class);
         }
         let (home, displacement) = match (home, offset) {
-            (Home::Memory(base), _) => (Home::Memory(self.int(Binary::Add, base, offset, class)), literal),
+            (Home::Memory(base), _) => {
+                // Whole rows come last. Each then costs one instruction, and none is worth a register across a loop.
+                let first = self.int(Binary::Add, base, offset, class);
+                let row = |address, (stride, count): (_, i64)| {
+                    self.w.op(class, "mad.wide.s32", &[stride, Imm(count * element_size), address])
+                };
+                (Home::Memory(rows.into_iter().fold(first, row)), literal)
+            }
             (Home::Registers(words), Imm(offset)) => (Home::Registers(words), offset.wrapping_add(literal)),
             _ => (self.spill(place.buffer), 0),
         };

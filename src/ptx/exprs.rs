@@ -146,7 +146,17 @@ impl Emitter<'_, '_> {
                 values.push(arm(self, at)?);
                 self.predicate = outer;
             }
+            let is_memory_load = matches!(self.kernel[operands[1]], Expr::Access(Access::Load, place, _) if self.kernel.space(self.kernel[place].buffer) != Space::Local);
             return Ok(match op {
+                // A load that does not happen leaves zeros. With no select, nothing has to wait for one that does.
+                Op::Cond
+                    if is_memory_load
+                        && values[1].registers()[..] == [Imm(0)]
+                        && values[1].len() == 1
+                        && values[0].len() == ty.lanes =>
+                {
+                    values.swap_remove(0)
+                }
                 Op::Cond => self.choose(expr, &Value::one(condition), &values[0], &values[1]),
                 _ => {
                     let logic = if op == Op::And { Binary::BitAnd } else { Binary::BitOr };
@@ -222,6 +232,17 @@ impl Emitter<'_, '_> {
                 let word = self.ballot(values[0].registers()[0]);
                 Value::Packed { scalar: Scalar::U32, lanes: 1, words: Operands::from_slice(&[word]) }
             }
+            Op::Cast(to @ (Scalar::F16 | Scalar::BF16))
+                if lanes % 2 == 0 && self.kernel.type_of(operands[0]).kind == Kind::Float(Scalar::F32) =>
+            {
+                let singles: Operands =
+                    self.lanes(&values[0], lanes).into_iter().map(|lane| self.w.in_register(B32, lane)).collect();
+                let words = singles
+                    .chunks(2)
+                    .map(|pair| self.w.op(B32, format_args!("cvt.rn.{to}x2.f32"), &[pair[1], pair[0]]))
+                    .collect();
+                self.unpacked(words, to, lanes)
+            }
             Op::Trap => {
                 self.w.line("trap");
                 Value::one(Imm(0))
@@ -294,6 +315,7 @@ impl Emitter<'_, '_> {
             _ => {
                 let class = self.class_of(expr);
                 match op {
+                    Op::Binary(Binary::Add) => self.sum(a, b, class),
                     Op::Binary(op) => self.int(op, a, b, class),
                     Op::Not => self.int(Binary::BitXor, a, Imm(-1), class),
                     _ => {

@@ -19,9 +19,35 @@ impl Emitter<'_, '_> {
         match (value, class) {
             (Imm(value), Class::B32) => Imm((value as i32).into()),
             (Operand::Reg(Class::B32, _), Class::B64) => self.w.op(class, "cvt.s64.s32", &[value]),
-            (Operand::Reg(Class::B64, _), Class::B32) => self.w.op(class, "cvt.u32.u64", &[value]),
+            (Operand::Reg(Class::B64, _), Class::B32) => {
+                let (base, literal) = self.split_literal(value);
+                let base = self.w.op(class, "cvt.u32.u64", &[base]);
+                self.sum(base, Imm(literal), class)
+            }
             _ => value,
         }
+    }
+
+    /// An integer as a register and a literal, whose sum wraps as the integer's own register does.
+    pub(super) fn split_literal(&self, value: Operand) -> (Operand, i64) {
+        if let Imm(literal) = value { (Imm(0), literal) } else { self.sums.get(&value).copied().unwrap_or((value, 0)) }
+    }
+
+    /// Adds literals last, so that neighbouring accesses share the rest of their address arithmetic.
+    pub(super) fn sum(&mut self, a: Operand, b: Operand, class: Class) -> Operand {
+        let [(a, a_literal), (b, b_literal)] = [a, b].map(|operand| {
+            let operand = self.resize(operand, class);
+            self.split_literal(operand)
+        });
+        let (base, literal) =
+            (self.int(Binary::Add, a, b, class), self.resize(Imm(a_literal.wrapping_add(b_literal)), class));
+        let total = self.int(Binary::Add, base, literal, class);
+        if let (Operand::Reg(..), Imm(literal)) = (base, literal)
+            && literal != 0
+        {
+            self.sums.insert(total, (base, literal));
+        }
+        total
     }
 
     /// `a op b` in `class`, which must hold the result unless only its low bits are needed. Not for divisions.

@@ -50,7 +50,9 @@ impl Emitter<'_, '_> {
             let words = words.into_iter().map(|word| self.w.op(B32, "shr.u32", &[word, Imm(bit.into())])).collect();
             return self.unpacked(words, scalar, lanes);
         }
-        let words: Operands = (0..bits.div_ceil(32)).map(|_| self.w.register(B32)).collect();
+        // A register that a false predicate left undefined would count as live from the kernel's start.
+        let word = |_| if self.predicate.is_some() { self.w.copied(B32, Imm(0)) } else { self.w.register(B32) };
+        let words: Operands = (0..bits.div_ceil(32)).map(word).collect();
         let is_one_small = lanes == 1 && matches!(bits, 8 | 16);
         let width = if is_one_small && scalar.is_signed() { format!("s{bits}") } else { width(bits) };
         let path = if address.is_readonly { ".nc" } else { "" };

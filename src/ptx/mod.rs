@@ -86,6 +86,7 @@ fn emit_threads(kernel: &Kernel, arch: Arch) -> Result<Entry> {
             in_memory: in_memory.clone(),
             mask: Operand::Imm(-1),
             predicate: None,
+            sums: FxHashMap::default(),
             is_narrow: vec![None; kernel.exprs.len()],
             has_wgmma: any_stmt(kernel.body(), &mut |stmt| matches!(stmt.kind, StmtKind::Wgmma(_))),
         };
@@ -116,6 +117,8 @@ struct Emitter<'a, 'k> {
     /// By expression: whether it is proved to fit in 32 bits.
     is_narrow: Vec<Option<bool>>,
     has_wgmma: bool,
+    /// The registers that hold another register plus a literal.
+    sums: FxHashMap<Operand, (Operand, i64)>,
 }
 
 /// A name that PTX accepts. No name of the IR holds a `$`, so two names never become one.

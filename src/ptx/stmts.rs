@@ -9,7 +9,7 @@ use super::writer::Operand::Imm;
 use super::writer::{Class, Operand};
 
 /// A loop with constant bounds is unrolled up to so many nodes, or further where that keeps an array in registers.
-const UNROLLED_NODES: u64 = 600;
+const UNROLLED_NODES: u64 = 1500;
 const UNROLLED_NODES_FOR_REGISTERS: u64 = 60_000;
 
 impl Emitter<'_, '_> {
@@ -21,11 +21,10 @@ impl Emitter<'_, '_> {
         let kernel = self.kernel;
         match &stmt.kind {
             StmtKind::Comment { .. } | StmtKind::BlankLine => {}
-            StmtKind::Declare(buffer) => {
-                if let Storage::View { .. } = kernel[*buffer].storage {
-                    self.place_buffer(*buffer, Home::Memory(Imm(0)))?;
-                }
-            }
+            StmtKind::Declare(buffer) => match kernel[*buffer].storage {
+                Storage::View { .. } => self.place_buffer(*buffer, Home::Memory(Imm(0)))?,
+                Storage::Own(_) => self.clear_registers(*buffer),
+            },
             StmtKind::Let(symbol, value) => {
                 let mut first = self.expr(*value)?;
                 if kernel[*symbol].mutable {
@@ -152,7 +151,7 @@ impl Emitter<'_, '_> {
         let (start, end) = (self.scalar(counter.start)?, self.scalar(counter.end)?);
         let step = counter.step.map_or(Ok(Imm(1)), |step| self.scalar(step))?;
         if let (Imm(start), Imm(end), Imm(step @ 1..)) = (start, end, step)
-            && self.is_worth_unrolling(trips(start, end, step), body)
+            && self.is_worth_unrolling(counter.symbol, trips(start, end, step), body)
         {
             return (start..end).step_by(step as usize).try_for_each(|value| {
                 self.symbols[counter.symbol.index()] = Some(Value::one(Imm(value)));
@@ -171,6 +170,10 @@ impl Emitter<'_, '_> {
             Ok(this.logic(Binary::BitAnd, is_inside, steps))
         };
         self.repeat(stmt, goes_on, |this| {
+            if let (Imm(_), Imm(_)) = (start, end) {
+                // It was too large to unroll here, and ptxas would run out of registers doing so.
+                this.w.line(".pragma \"nounroll\"");
+            }
             this.block(body)?;
             let mut stride = step;
             if can_wrap {
@@ -184,15 +187,19 @@ impl Emitter<'_, '_> {
         })
     }
 
-    fn is_worth_unrolling(&mut self, trips: u64, body: &Block) -> bool {
-        let kernel = self.kernel;
-        let is_in_registers = |place: PlaceId| {
+    fn is_worth_unrolling(&mut self, counter: SymbolId, trips: u64, body: &Block) -> bool {
+        let (kernel, counter) = (self.kernel, self.analysis.symbol_term(counter));
+        let mut is_in_registers = |place: PlaceId| {
             let root = kernel.root(kernel[place].buffer);
+            let uses_counter = |index| {
+                let index = self.analysis.term(index);
+                self.analysis.prover.terms.subterms(&[index], 64).contains(&counter)
+            };
             kernel.space(root) == Space::Local
                 && !self.in_memory.contains(&root)
-                && kernel[place].operands().any(|index| kernel.constant(index).is_none())
+                && kernel[place].operands().any(uses_counter)
         };
-        let indexes_registers = any_stmt(body, &mut |stmt| stmt.places().into_iter().any(is_in_registers))
+        let indexes_registers = any_stmt(body, &mut |stmt| stmt.places().into_iter().any(&mut is_in_registers))
             || kernel
                 .any_expr_in(body, &mut |node| matches!(node, Expr::Access(_, place, _) if is_in_registers(*place)));
         trips.saturating_mul(self.nodes(body))

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use tileguard_ir::Scalar;
 
 /// A kind of register. An integer in `B32` is the sign extension of its bits. A float is its raw bits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) enum Class {
     Pred,
     B16,
@@ -33,7 +33,7 @@ impl Display for Class {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Operand {
     Reg(Class, u32),
     Imm(i64),

@@ -25,19 +25,9 @@ fn compare(gpu: &Gpu, name: &str, original: &Kernel, launches: impl IntoIterator
     launches.into_iter().enumerate().filter_map(differs).take(1).collect()
 }
 
-/// Runs on every core, since compiling takes most of the time.
-fn each_seed(seeds: std::ops::Range<u64>, test: impl Fn(&Gpu, u64) -> Vec<String> + Sync) {
-    let (cores, test) = (std::thread::available_parallelism().unwrap().get(), &test);
-    let failures = std::thread::scope(|scope| {
-        let worker = |core| {
-            let seeds = seeds.clone().skip(core).step_by(cores);
-            scope.spawn(move || {
-                let gpu = Gpu::open().unwrap();
-                seeds.flat_map(|seed| test(&gpu, seed)).collect_vec()
-            })
-        };
-        (0..cores).map(worker).collect_vec().into_iter().flat_map(|worker| worker.join().unwrap()).collect_vec()
-    });
+fn each_seed(seeds: std::ops::Range<u64>, test: impl Fn(&Gpu, u64) -> Vec<String>) {
+    let gpu = Gpu::open().unwrap();
+    let failures = seeds.flat_map(|seed| test(&gpu, seed)).collect_vec();
     assert!(failures.is_empty(), "{} failures:\n{}", failures.len(), failures.iter().take(30).join("\n"));
 }
 
@@ -127,11 +117,11 @@ fn floats_round_as_in_the_interpreter() {
         let mut value = || match random.u8(..3) {
             0 => random.i64(..),
             // Near a tie of a narrower type.
-            _ if from.is_float() => {
-                Number::Float(f64::from(random.i32(-600..600)) * 2f64.powi(random.i32(-24..12))).encode(from).unwrap()
-                    + random.i64(-1..2)
-            }
-            _ => (random.i64(-600..600) << random.u32(..56)) + random.i64(-1..2),
+            _ if from.is_float() => Number::Float(f64::from(random.i32(-600..600)) * 2f64.powi(random.i32(-24..12)))
+                .encode(from)
+                .unwrap()
+                .wrapping_add(random.i64(-1..2)),
+            _ => (random.i64(-600..600) << random.u32(..56)).wrapping_add(random.i64(-1..2)),
         };
         compare(gpu, &from.to_string(), &original, [(); 4].map(|()| arguments(&original, &[], |_, _| value()).unwrap()))
     });

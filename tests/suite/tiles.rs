@@ -14,7 +14,8 @@ pub fn generate(seed: u64) -> (Kernel, Vec<Arguments>) {
     let mut pick = |choices: &[&'static str]| choices[random.usize(..choices.len())];
     let element = pick(&["i32", "i32", "f16", "f16", "u8", "i64", "f32", "u4", "i16"]);
     let threads = pick(&["1", "5", "32", "32", "48", "64", "128", "16, 4", "100", "256"]);
-    let (rows, columns) = (pick(&["1", "2", "3", "8", "32"]), pick(&["1", "4", "7", "16", "24", "64", "64", "200"]));
+    let (rows, columns) =
+        (pick(&["1", "2", "3", "8", "32"]), pick(&["1", "4", "7", "16", "24", "64", "64", "128", "200"]));
     let (align, fill) = (pick(&["", " align(16)", " align(16)"]), pick(&["", "", " fill(3)"]));
     let (strides, swizzle) = (pick(&["", "", " strides(p, 1)", " strides(1, m)"]), pick(&["", "", " swizzle(128)"]));
     let operator = match element {
@@ -26,10 +27,26 @@ pub fn generate(seed: u64) -> (Kernel, Vec<Arguments>) {
         format!("B[block.y * {rows} +: {rows}, i * {columns} +: {columns}]"),
     );
     let s = format!("S[0 +: {rows}, 0 +: {columns}]");
-    let body = match pick(&["copy", "staged", "async", "async", "scan", "scan in place", "reduce", "reduce staged"]) {
+    let body = match pick(&[
+        "copy",
+        "staged",
+        "async",
+        "pipelined",
+        "pipelined",
+        "scan",
+        "scan in place",
+        "reduce",
+        "reduce staged",
+    ]) {
         "copy" => format!("copy {b}, {a};"),
         "staged" => format!("copy {s}, {a}; copy {b}, {s};"),
         "async" => format!("copy.async {s}, {a}; cp.commit; cp.wait 0; barrier; copy {b}, {s};"),
+        "pipelined" => format!(
+            "copy.async P[i % 3, 0 +: {rows}, 0 +: {columns}], {a}; cp.commit; cp.wait 1; barrier;
+if i == cdiv(n, {columns}) - 1 {{ cp.wait 0; copy {b}, P[i % 3, 0 +: {rows}, 0 +: {columns}]; }}
+if i > 0 {{ copy {}, P[(i - 1) % 3, 0 +: {rows}, 0 +: {columns}]; }}",
+            b.replace("i *", "(i - 1) *")
+        ),
         "scan" => format!("scan {b}, {a} with (a, b) => {operator};"),
         "scan in place" => format!("copy {s}, {a}; scan {s}, {s} with (a, b) => {operator}; copy {b}, {s};"),
         "reduce" => format!("reduce B[block.y * {rows} +: {rows}, i], {a} with (a, b) => {operator};"),
@@ -39,12 +56,13 @@ pub fn generate(seed: u64) -> (Kernel, Vec<Arguments>) {
         "kernel k(m: i32, n: i32, p: i32, r: i32, c: i32, W: i32[8], A: {element}[m, n]{strides}{align}{fill}, B: {element}[m, n]{align})
          grid(1, cdiv(m, {rows})) block({threads}) {{
            shared S: {element}[{rows}, {columns}]{swizzle};
+           shared P: {element}[3, {rows}, {columns}];
            for i in 0..cdiv(n, {columns}) {{ {body} }}
          }}"
     ));
     let (rows, columns): (i64, i64) = (rows.parse().unwrap(), columns.parse().unwrap());
     let launch = |_| {
-        let mut size = |tile: i64| random.i64(1..4) * tile + if random.bool() { 0 } else { random.i64(-tile..4) };
+        let mut size = |tile: i64| random.i64(1..6) * tile + if random.bool() { 0 } else { random.i64(-tile..4) };
         let (m, n) = (size(rows).min(40), size(columns));
         let mut shift = || if random.u8(..3) == 0 { random.i64(-9..9) } else { 0 };
         let scalars = [m, n, n + shift().abs(), shift(), shift()];

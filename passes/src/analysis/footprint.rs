@@ -175,6 +175,21 @@ impl Analysis<'_> {
         conditions
     }
 
+    /// What must hold for any lane of a vector to be inside.
+    pub(crate) fn overlaps(&mut self, place: &Place) -> Conditions {
+        let mut conditions = Conditions::new();
+        for (axis, (subscript, dim)) in place.subscripts.iter().zip(self.b[place.buffer].dims.clone()).enumerate() {
+            self.require_at_least(
+                &mut conditions,
+                Rule::Lower(axis),
+                1 - i64::from(subscript.len.unwrap_or(1)),
+                subscript.start,
+            );
+            self.require(&mut conditions, Rule::Upper(axis), subscript.start, Compare::Lt, dim);
+        }
+        conditions
+    }
+
     /// That [`Self::extent`] is right for each parent of a view, and that no stride is negative.
     fn shapes(&mut self, view: BufferId, conditions: &mut Conditions) {
         for id in self.b.ancestry(view).collect::<SmallVec<[_; 4]>>() {

@@ -3,7 +3,7 @@
 use tileguard_ir::*;
 
 use super::rewriter::{Guard, Rewriter};
-use crate::prover::{Budget, Context};
+use crate::prover::{Budget, Context, Term};
 
 pub(super) enum Plan {
     /// One access, which is legal here.
@@ -46,20 +46,32 @@ impl Rewriter<'_, '_> {
         let bounds = self.a.bounds(place, None);
         let guard = self.guard(context, bounds);
         let is_one_element = place.lanes() == 1;
-        let outside = |this: &mut Self, context| {
-            if is_one_element || this.is_all_or_nothing(context, place) {
-                return Plan::Outside(place.clone());
-            }
-            this.split(place, std::iter::repeat_n(lane_bits, place.lanes() as usize), |this, lane| {
-                this.plan(context, lane, smallest)
-            })
-        };
         // Asking whether a guard can pass costs a search, which only the size of a vector's code is worth.
         let goal = self.goal_of(&guard);
-        if self.a.prover.terms.range(goal).hi == 0 || (!is_one_element && self.never_passes(context, &guard)) {
-            return outside(self, context);
+        let never_passes =
+            self.a.prover.terms.range(goal).hi == 0 || (!is_one_element && self.never_passes(context, &guard));
+        let is_indivisible = is_one_element || guard.tests.is_empty() || self.is_all_or_nothing(context, place, &guard);
+        let outside = |this: &mut Self| {
+            if is_indivisible { Plan::Outside(place.clone()) } else { this.plan_straddle(context, place, smallest) }
+        };
+        if never_passes {
+            return outside(self);
         }
-        self.branch_plan(guard, |this, inside| this.plan_inside(inside, place, smallest), |this| outside(this, context))
+        self.branch_plan(guard, |this, inside| this.plan_inside(inside, place, smallest), outside)
+    }
+
+    /// Plans a vector lane by lane. What all lanes need is tested once, which also skips a vector that is far outside.
+    fn plan_straddle(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+        let sizes = std::iter::repeat_n(self.a.b.lane_type(place).bits(), place.lanes() as usize);
+        let overlaps = if self.observer.watches(&self.a.b, place) || place.lanes() < 4 {
+            Default::default()
+        } else {
+            self.a.overlaps(place)
+        };
+        let guard = self.guard(context, overlaps);
+        let lanes =
+            |this: &mut Self, context| this.split(place, sizes, |this, lane| this.plan(context, lane, smallest));
+        self.branch_plan(guard, lanes, |_| Plan::Outside(place.clone()))
     }
 
     /// Plans an access of a legal size whose elements are all inside.
@@ -125,18 +137,24 @@ impl Rewriter<'_, '_> {
         Plan::Split { lane, parts }
     }
 
-    /// Whether one test of the whole access can stand for a test of each lane.
-    pub(super) fn is_all_or_nothing(&mut self, context: Context, place: &Place) -> bool {
+    /// Whether `guard`, which tests the bounds of the whole access, can stand for a test of each lane.
+    pub(super) fn is_all_or_nothing(&mut self, context: Context, place: &Place, guard: &Guard) -> bool {
         if self.observer.watches(&self.a.b, place) {
             return self.observer.traps(&self.a.b, place) && !self.observer.counts();
         }
-        let (whole, lane_bits) = (self.a.bounds(place, None), self.a.b.lane_type(place).bits());
-        let whole = self.a.prover.terms.all(whole.iter().map(|condition| condition.goal));
-        (0..place.lanes()).all(|lane| {
-            let lane = self.a.piece(place, lane * lane_bits, lane_bits);
-            let inside =
-                self.a.bounds(&lane, None).iter().fold(context, |context, it| self.a.prover.assume(context, it.goal));
-            self.a.prover.proves(inside, whole, Budget::SMALL)
-        })
+        // What every lane needs needs no proof.
+        let (shared, lane_bits) = (self.a.overlaps(place), self.a.b.lane_type(place).bits());
+        let goals = guard.tests.iter().map(|it| it.goal).filter(|&goal| shared.iter().all(|it| it.goal != goal));
+        let whole = self.a.prover.terms.all(goals);
+        whole == Term::TRUE
+            || (0..place.lanes()).all(|lane| {
+                let lane = self.a.piece(place, lane * lane_bits, lane_bits);
+                let inside = self
+                    .a
+                    .bounds(&lane, None)
+                    .iter()
+                    .fold(context, |context, it| self.a.prover.assume(context, it.goal));
+                self.a.prover.proves(inside, whole, Budget::SMALL)
+            })
     }
 }

@@ -9,6 +9,8 @@ use crate::prover::{Budget, Context, Term};
 
 /// A pure operand with more nodes than this gets a name before a guard repeats it.
 const MAX_REPEATED_NODES: usize = 7;
+/// How many of the latest names are searched for one with the same value.
+const MAX_REUSED_NAMES: usize = 16;
 
 /// Bindings that an expression needs first, outermost first.
 pub(super) type Lets = Vec<(SymbolId, ExprId)>;
@@ -38,13 +40,24 @@ pub(super) struct Rewriter<'k, 'o> {
     may_hoist: bool,
     /// What the guard of a store says to the loads that moved inside it.
     pub enclosing: Vec<Term>,
+    /// The integers that have been given names in the open blocks, newest last.
+    named: Vec<(Term, ExprId)>,
 }
 
 impl<'k, 'o> Rewriter<'k, 'o> {
     pub fn new(a: Analysis<'k>, open: &[Site], observer: &'o mut Observer, is_cautious: bool) -> Self {
         let mut is_open = vec![false; a.kernel.places.len()];
         open.iter().for_each(|site| is_open[site.place.index()] = true);
-        Self { a, observer, is_open, is_cautious, lowering: None, may_hoist: false, enclosing: Vec::new() }
+        Self {
+            a,
+            observer,
+            is_open,
+            is_cautious,
+            lowering: None,
+            may_hoist: false,
+            enclosing: Vec::new(),
+            named: Vec::new(),
+        }
     }
 
     pub fn run(mut self) -> Result<Kernel> {
@@ -99,8 +112,9 @@ impl<'k, 'o> Rewriter<'k, 'o> {
 
     /// The statements that `build` adds.
     pub fn nested(&mut self, build: impl FnOnce(&mut Self)) -> Block {
-        let (outer, span) = (std::mem::take(&mut self.a.b.body), self.a.b.span);
+        let (outer, span, named) = (std::mem::take(&mut self.a.b.body), self.a.b.span, self.named.len());
         build(self);
+        self.named.truncate(named);
         self.a.b.span = span;
         std::mem::replace(&mut self.a.b.body, outer)
     }
@@ -295,8 +309,19 @@ impl<'k, 'o> Rewriter<'k, 'o> {
     }
 
     pub fn rewrite_and_name(&mut self, expr: ExprId, name: &str, scope: &mut Scope) -> ExprId {
-        let value = self.expr(expr);
-        let named = self.name(value, self.a.kernel.type_of(expr).kind, name, scope);
+        let (ty, term) = (self.a.kernel.type_of(expr), self.a.term(expr));
+        let is_reusable = ty == Type::INT
+            && !self.a.kernel.any_expr(expr, &mut |node| {
+                matches!(node, Expr::Access(..) | Expr::Apply(Op::Trap, _)) || node.is_collective()
+            });
+        if let Some(&(_, known)) =
+            self.named.iter().rev().take(MAX_REUSED_NAMES).find(|known| is_reusable && known.0 == term)
+        {
+            return known;
+        }
+        let (value, statements) = (self.expr(expr), self.a.b.body.len());
+        let named = self.name(value, ty.kind, name, scope);
+        self.named.extend((is_reusable && self.a.b.body.len() > statements).then_some((term, named)));
         self.standing_for(expr, named)
     }
 

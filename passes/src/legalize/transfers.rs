@@ -66,7 +66,7 @@ impl Rewriter<'_, '_> {
         let bounds = self.a.bounds(&it.to, None);
         let guard = self.guard(context, bounds);
         match self.test_of(&guard) {
-            Some(test) if !self.observer.is_active() && self.is_all_or_nothing(context, &it.to) => {
+            Some(test) if !self.observer.is_active() && self.is_all_or_nothing(context, &it.to, &guard) => {
                 self.branch(test, |this| this.ladder(guard.context, it), |_| {});
             }
             _ => self.ladder(context, it),
@@ -157,7 +157,7 @@ impl Rewriter<'_, '_> {
             self.with_source_size(destination, it.clone())
         } else if bounds.tests.is_empty() || !zeros_are_right {
             Rung { tests: tests(&guards), moves: vec![it.clone()] }
-        } else if self.is_all_or_nothing(reads, &it.from) {
+        } else if self.is_all_or_nothing(reads, &it.from, bounds) {
             let live = self.a.b.all(it.live.into_iter().chain(tests([bounds])));
             Rung { tests: tests([destination, layout]), moves: vec![Move { live, ..it.clone() }] }
         } else if let Some(prefix) = self.prefix(reads, it, bounds) {

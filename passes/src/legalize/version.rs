@@ -1,8 +1,9 @@
 //! Copies code so that one early test stands for many guards.
 //!
 //! The kernel gets a second body under a test that is the same for the whole block, and in it each long loop is cut
-//! into a steady part and a tail. Both copies say the same as the original, so a poor test costs only speed. The
-//! guards are dropped later, where the prover finds that the test makes them needless.
+//! into a steady part and a tail. In the other body, a long loop of async copies is repeated for each alignment. All
+//! copies say the same as the original, so a poor test costs only speed. The guards are dropped later, where the
+//! prover finds that a test makes them needless.
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -12,7 +13,7 @@ use super::tiles::widest_vector;
 use crate::analysis::{Analysis, Nameable, Origin, Site, Usage};
 use crate::prover::{Budget, Context, Interval, Term};
 
-/// A larger kernel is not copied. No statement is copied more than twice.
+/// A larger kernel is not copied. No statement stands more than six times in the result.
 const MAX_EXPRESSIONS: usize = 3000;
 /// A test must save a thread so many guards to be worth a copy of the code.
 const MIN_SAVED: u64 = 4;
@@ -29,6 +30,16 @@ struct Wish {
 
 /// The `for` loops around each place, outermost first, and how often a thread reaches it.
 type Nests<'k> = FxHashMap<PlaceId, (Vec<&'k Stmt>, u64)>;
+
+/// Which copy of the code is being written.
+#[derive(Clone, Copy, PartialEq)]
+enum Body {
+    /// Under the early test.
+    Fast,
+    General,
+    /// Inside a loop that is already copied.
+    Plain,
+}
 
 struct Versioner<'a, 'k> {
     a: &'a mut Analysis<'k>,
@@ -97,6 +108,19 @@ fn constant_trips(kernel: &Kernel, counter: Counter) -> Option<u64> {
     Some(Binary::CeilDiv.on_ints(length, step.max(0)).max(0) as u64)
 }
 
+fn is_short(kernel: &Kernel, counter: Counter) -> bool {
+    constant_trips(kernel, counter).is_some_and(|trips| trips <= 16)
+}
+
+/// That the rows of a tile can be cut into aligned vectors of up to so many bits.
+fn alignment_wishes(a: &mut Analysis, id: PlaceId, bits: u32) -> Vec<Wish> {
+    let (place, context) = (&a.kernel[id], a.context_of(id));
+    let element = a.kernel.lane_type(place);
+    let lanes = widest_vector(place.shape().last().unwrap_or(1), element).min(bits / element.bits());
+    let layout = if lanes > 1 { a.tile_layout(place, lanes) } else { Default::default() };
+    layout.iter().map(|it| Wish { place: id, context, goal: it.goal }).collect()
+}
+
 /// The open obligations, and for each tile in global memory that its rows are aligned.
 fn wishes(a: &mut Analysis, open: &[Site]) -> Vec<Wish> {
     let mut wishes = Vec::new();
@@ -105,9 +129,7 @@ fn wishes(a: &mut Analysis, open: &[Site]) -> Vec<Wish> {
         if matches!(site.usage, Usage::TileSource | Usage::TileDestination)
             && a.kernel.space(place.buffer) == Space::Global
         {
-            let lanes = widest_vector(place.shape().last().unwrap_or(1), a.kernel.lane_type(place));
-            let layout = a.tile_layout(place, lanes).into_iter().filter(|_| lanes > 1);
-            wishes.extend(layout.map(|it| Wish { place: site.place, context: site.context, goal: it.goal }));
+            wishes.extend(alignment_wishes(a, site.place, 128));
         }
     }
     for &site in open {
@@ -140,7 +162,7 @@ impl Versioner<'_, '_> {
             || any_stmt(body, &mut |it| {
                 matches!(it.kind, StmtKind::Barrier | StmtKind::Tile(_) | StmtKind::Wgmma(_) | StmtKind::WgmmaWait(_))
             });
-        if constant_trips(kernel, *counter).is_some_and(|trips| trips <= 64)
+        if is_short(kernel, *counter)
             || (threads_meet && bounds.iter().any(|&bound| uniformity.varies(bound)))
             || !bounds.iter().all(|&bound| self.a.range(bound).is_within(MODERATE))
             || counter.step.is_some_and(|step| self.a.range(step).lo < 1)
@@ -249,11 +271,11 @@ impl Versioner<'_, '_> {
             _ => matches!(stmt.kind, StmtKind::Comment { .. } | StmtKind::BlankLine),
         };
         let (prelude, rest) = kernel.body().split_at(kernel.body().iter().take_while(is_prelude).count());
-        let (prelude, fast) = (self.copy(prelude, false), self.copy(rest, true));
+        let (prelude, fast) = (self.copy(prelude, Body::Plain), self.copy(rest, Body::Fast));
         self.a.b.body.extend(prelude);
         match self.a.b.all(self.clauses.iter().map(|clause| clause.1)) {
             Some(test) => {
-                let general = self.copy(rest, false);
+                let general = self.copy(rest, Body::General);
                 self.a.b.span = kernel.header().span;
                 self.a.b.push(StmtKind::If(test, fast, general));
             }
@@ -263,26 +285,57 @@ impl Versioner<'_, '_> {
     }
 
     /// The statements without the declarations that moved to the top.
-    fn copy(&mut self, block: &[Stmt], splits: bool) -> Block {
+    fn copy(&mut self, block: &[Stmt], body_kind: Body) -> Block {
         let (kernel, outer) = (self.a.kernel, std::mem::take(&mut self.a.b.body));
         for stmt in block {
             let kind = deep(|| match &stmt.kind {
                 StmtKind::Declare(buffer) if matches!(kernel[*buffer].storage, Storage::Own(_)) => None,
                 StmtKind::If(test, then, otherwise) => {
-                    Some(StmtKind::If(*test, self.copy(then, splits), self.copy(otherwise, splits)))
+                    Some(StmtKind::If(*test, self.copy(then, body_kind), self.copy(otherwise, body_kind)))
                 }
-                StmtKind::While(test, body) => Some(StmtKind::While(*test, self.copy(body, splits))),
-                StmtKind::For(counter, body) if splits && self.limits.contains_key(&counter.symbol) => {
-                    let body = self.copy(body, false);
+                StmtKind::While(test, body) => Some(StmtKind::While(*test, self.copy(body, body_kind))),
+                StmtKind::For(counter, body)
+                    if body_kind == Body::Fast && self.limits.contains_key(&counter.symbol) =>
+                {
+                    let body = self.copy(body, Body::Plain);
                     self.a.b.span = stmt.span;
                     Some(self.split(*counter, body))
                 }
-                StmtKind::For(counter, body) => Some(StmtKind::For(*counter, self.copy(body, splits))),
+                StmtKind::For(counter, body) if body_kind == Body::General && !is_short(kernel, *counter) => {
+                    let body = self.copy(body, Body::Plain);
+                    Some(self.by_alignment(stmt, StmtKind::For(*counter, body)))
+                }
+                StmtKind::For(counter, body) => Some(StmtKind::For(*counter, self.copy(body, body_kind))),
                 other => Some(other.clone()),
             });
             self.a.b.body.extend(kind.map(|kind| Stmt { kind, span: stmt.span }));
         }
         std::mem::replace(&mut self.a.b.body, outer)
+    }
+
+    /// Repeats a loop under a test of each alignment that its async copies may have, so that no round asks again.
+    fn by_alignment(&mut self, original: &Stmt, copy: StmtKind) -> StmtKind {
+        let mut sources = Vec::new();
+        each_stmt(std::slice::from_ref(original), |stmt| {
+            if let StmtKind::Tile(Tile { kind: TileKind::CopyAsync, source, .. }) = stmt.kind {
+                sources.push(source);
+            }
+        });
+        let (early, alone) = (std::mem::take(&mut self.clauses), |kind| vec![Stmt { kind, span: original.span }]);
+        let mut chain = copy.clone();
+        for bits in [32, 64, 128] {
+            let narrower = std::mem::take(&mut self.clauses);
+            let wishes = sources.iter().flat_map(|&source| alignment_wishes(self.a, source, bits)).collect_vec();
+            let is_granted = wishes.iter().all(|wish| self.test_early(wish));
+            let is_new = !self.clauses.iter().map(|clause| clause.0).eq(narrower.iter().map(|clause| clause.0));
+            if let Some(test) =
+                self.a.b.all(self.clauses.iter().map(|clause| clause.1)).filter(|_| is_granted && is_new)
+            {
+                chain = StmtKind::If(test, alone(copy.clone()), alone(chain));
+            }
+        }
+        self.clauses = early;
+        chain
     }
 
     /// Adds the steady part of a loop, and gives its tail.

@@ -92,6 +92,11 @@ impl Rewriter<'_, '_> {
                 {
                     self.lower_wgmma(wgmma);
                 }
+                StmtKind::For(_, body) | StmtKind::While(_, body)
+                    if any_stmt(body, &mut |it| matches!(it.kind, StmtKind::Commit)) =>
+                {
+                    self.lower_pipeline(stmt);
+                }
                 _ => self.stmt(stmt),
             }
         }

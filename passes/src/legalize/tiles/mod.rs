@@ -1,7 +1,9 @@
 //! Turns tile operations into thread code with no guards. A later round guards what it has to.
 
 mod barriers;
+mod copier;
 mod copy;
+mod deferred;
 mod scan;
 mod wgmma;
 
@@ -20,6 +22,8 @@ pub(super) struct Lowering<'k> {
     open: FxHashSet<PlaceId>,
     /// By address: how a block starts and ends, where more is known than that it is among other accesses.
     surroundings: FxHashMap<*const Stmt, barriers::Surroundings>,
+    /// Of the innermost loop that commits async copies.
+    pipeline: Option<deferred::Pipeline>,
 }
 
 pub(super) fn lower(analysis: Analysis, open: &[Site], observer: &mut Observer) -> Result<Kernel> {
@@ -28,6 +32,7 @@ pub(super) fn lower(analysis: Analysis, open: &[Site], observer: &mut Observer) 
         uniformity: Uniformity::of(analysis.kernel),
         open: open.iter().map(|site| site.place).collect(),
         surroundings,
+        pipeline: None,
     };
     let mut rewriter = Rewriter::new(analysis, &[], observer, false);
     rewriter.lowering = Some(lowering);
