@@ -53,12 +53,29 @@ impl Builder {
 
     /// An empty body under the header of `kernel`, whose handles all stay valid.
     pub fn editing(kernel: &Kernel) -> Self {
-        Self { header: kernel.header.clone(), body: Block::new(), span: kernel.header.span, pool: kernel.pool.clone() }
+        Self {
+            header: kernel.header().clone(),
+            body: Block::new(),
+            span: kernel.header().span,
+            pool: Pool::clone(kernel),
+        }
     }
 
     /// Verifies the kernel.
     pub fn finish(&self) -> Result<Kernel> {
-        verify::verify(self)
+        let (header, body, pool) = verify::unshare(self)?;
+        verify::verify(header, body, pool)
+    }
+
+    /// Verifies a kernel that was read from text, and so shares no node and hides no name that it uses.
+    pub(crate) fn finish_parsed(self) -> Result<Kernel> {
+        Error::check_limit(
+            self.header.span,
+            "the number of expressions",
+            self.exprs.len() as u64,
+            limits::EXPRESSIONS,
+        )?;
+        verify::verify(self.header, self.body, self.pool)
     }
 
     pub fn scalar_param(&mut self, name: &str, scalar: Scalar) -> ExprId {

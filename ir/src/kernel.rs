@@ -352,7 +352,7 @@ impl Pool {
     /// The direct operands of `expr`, left to right.
     pub fn operands(&self, expr: ExprId) -> Exprs {
         match &self[expr] {
-            Expr::Apply(_, operands) => operands.clone(),
+            Expr::Apply(_, operands) => Exprs::from_slice(operands),
             Expr::Access(_, place, values) => self[*place].operands().chain(values.iter().copied()).collect(),
             Expr::Let { value, body, .. } => Exprs::from_slice(&[*value, *body]),
             _ => Exprs::new(),
@@ -381,7 +381,14 @@ impl Pool {
 
     /// Whether `test` holds for a node of `expr`.
     pub fn any_expr(&self, expr: ExprId, test: &mut impl FnMut(&Expr) -> bool) -> bool {
-        test(&self[expr]) || deep(|| self.operands(expr).iter().any(|&operand| self.any_expr(operand, test)))
+        test(&self[expr])
+            || match &self[expr] {
+                Expr::Apply(_, operands) => deep(|| operands.iter().any(|&operand| self.any_expr(operand, test))),
+                Expr::Access(..) | Expr::Let { .. } => {
+                    deep(|| self.operands(expr).iter().any(|&operand| self.any_expr(operand, test)))
+                }
+                _ => false,
+            }
     }
 
     /// Whether `test` holds for a node of an expression anywhere in `block`.
@@ -494,41 +501,44 @@ impl Header {
     }
 }
 
-/// A verified kernel. Each expression and each place has one use. [`Builder`](crate::Builder) makes one.
+/// A verified kernel, which is cheap to clone. Each expression has one use. [`Builder`](crate::Builder) makes one.
 #[derive(Clone, Debug)]
-pub struct Kernel {
-    pub(crate) header: Header,
-    pub(crate) body: Block,
-    pub(crate) pool: Pool,
-    pub(crate) expr_types: Vec<Type>,
-    pub(crate) symbol_types: Vec<Type>,
-    pub(crate) constants: Vec<Option<i64>>,
+pub struct Kernel(pub(crate) Arc<Verified>);
+
+#[derive(Debug)]
+pub(crate) struct Verified {
+    pub header: Header,
+    pub body: Block,
+    pub pool: Pool,
+    pub expr_types: Vec<Type>,
+    pub symbol_types: Vec<Type>,
+    pub constants: Vec<Option<i64>>,
 }
 
 impl Kernel {
     pub fn header(&self) -> &Header {
-        &self.header
+        &self.0.header
     }
 
     pub fn name(&self) -> &str {
-        &self.header.name
+        &self.0.header.name
     }
 
     pub fn body(&self) -> &Block {
-        &self.body
+        &self.0.body
     }
 
     pub fn type_of(&self, expr: ExprId) -> Type {
-        self.expr_types[expr.index()]
+        self.0.expr_types[expr.index()]
     }
 
     pub fn symbol_type(&self, symbol: SymbolId) -> Type {
-        self.symbol_types[symbol.index()]
+        self.0.symbol_types[symbol.index()]
     }
 
     /// The value of an integer or bool that is the same in every launch and thread.
     pub fn constant(&self, expr: ExprId) -> Option<i64> {
-        self.constants[expr.index()]
+        self.0.constants[expr.index()]
     }
 
     /// A constant, or the bits of a float literal.
@@ -549,7 +559,7 @@ impl Deref for Kernel {
     type Target = Pool;
 
     fn deref(&self) -> &Pool {
-        &self.pool
+        &self.0.pool
     }
 }
 

@@ -25,6 +25,7 @@ struct Tally {
 impl Tally {
     fn add(&mut self, name: &str, kernel: &Kernel) {
         let mut analysis = Analysis::new(kernel);
+        analysis.lists_all = true;
         let mut queries = Vec::new();
         for site in analysis.sites.clone() {
             for it in analysis.obligations(site) {

@@ -2,7 +2,7 @@
 
 use logos::Logos;
 
-use crate::{Error, Result, Span, limits};
+use crate::{Error, INFIX, Result, Span, limits};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\u{feff}\u{a0}]+")]
@@ -13,7 +13,10 @@ pub(super) enum TokenKind {
     Int,
     #[regex(r"[0-9][0-9_]*(\.[0-9][0-9_]*([eE][+-]?[0-9]+)?|[eE][+-]?[0-9]+)")]
     Float,
-    #[regex(r"[-+*/%<>=!&|^?:;,.(){}\[\]]|\+:|\.\.|<<|>>|<=|>=|==|!=|&&|\|\||=>")]
+    /// With its position in [`INFIX`].
+    #[regex(r"[-+*/%<>&|^]|<<|>>|<=|>=|==|!=|&&|\|\|", |lexer| INFIX.iter().position(|it| it.0 == lexer.slice()).map(|at| at as u8))]
+    Infix(u8),
+    #[regex(r"[=!?:;,.(){}\[\]]|\+:|\.\.|=>")]
     Mark,
     #[regex(r"//[^\r\n]*")]
     Comment,

@@ -1,5 +1,7 @@
 //! Parses expressions and places.
 
+use std::borrow::Cow;
+
 use super::lexer::TokenKind;
 use super::parser::{Named, Parser};
 use super::{CAST, PREFIX};
@@ -34,16 +36,16 @@ impl Parser<'_> {
         let mut left = deep(|| self.prefixed())?;
         let mut has_compared = false;
         loop {
-            if least <= CAST && self.eat("as") {
+            if self.token().kind == TokenKind::Word && least <= CAST && self.eat("as") {
                 let to = self.scalar()?;
                 left = self.since(start).apply(Op::Cast(to), &[left]);
                 continue;
             }
-            let next = self.peek(0);
-            let Some(&(_, op, binding)) = INFIX.iter().find(|(text, _, binding)| *binding >= least && *text == next)
-            else {
+            let TokenKind::Infix(at) = self.token().kind else { return Ok(left) };
+            let (_, op, binding) = INFIX[usize::from(at)];
+            if binding < least {
                 return Ok(left);
-            };
+            }
             let compares = matches!(op, Op::Compare(_));
             require!(!(compares && has_compared), self.token().span, "comparisons do not chain: join them with `&&`");
             has_compared = compares;
@@ -55,8 +57,10 @@ impl Parser<'_> {
 
     fn is_at_number(&self) -> bool {
         matches!(self.token().kind, TokenKind::Int | TokenKind::Float)
-            || self.peek(0) == "inf"
-            || (self.peek(0) == "nan" && !self.names.contains_key("nan"))
+            || match self.peek(0) {
+                "nan" => !self.names.contains_key("nan"),
+                word => word == "inf",
+            }
     }
 
     fn prefixed(&mut self) -> Result<ExprId> {
@@ -159,7 +163,8 @@ impl Parser<'_> {
     }
 
     pub(super) fn number(&mut self, negative: bool) -> Result<Number> {
-        let (token, digits) = (self.token(), self.peek(0).replace('_', ""));
+        let (token, text) = (self.token(), self.peek(0));
+        let digits = if text.contains('_') { Cow::Owned(text.replace('_', "")) } else { Cow::Borrowed(text) };
         let number = if token.kind == TokenKind::Int {
             // Hexadecimal spells bits, so it may fill all 64.
             let value = match digits.strip_prefix("0x") {

@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use rustc_hash::FxHashMap;
 
-use super::lexer::{Token, TokenKind, lex};
+use super::lexer::{Token, TokenKind, is_name, lex};
 use crate::error::require;
 use crate::*;
 
@@ -27,7 +27,7 @@ pub fn parse(source: &str) -> Result<Module> {
     while parser.token().kind != TokenKind::End {
         let kernel = parser.kernel()?;
         let is_new = module.kernels.iter().all(|other| other.name() != kernel.name());
-        require!(is_new, kernel.header.span, "there is already a kernel named `{}`", kernel.name());
+        require!(is_new, kernel.header().span, "there is already a kernel named `{}`", kernel.name());
         module.kernels.push(kernel);
     }
     module.comments = parser.comments_before(u32::MAX);
@@ -110,6 +110,13 @@ impl<'a> Parser<'a> {
         if self.token().kind == TokenKind::Word { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
     }
 
+    /// A word that something is being named.
+    fn new_name(&mut self) -> Result<&'a str> {
+        let (span, name) = (self.token().span, self.word()?);
+        require!(is_name(name), span, "`{name}` cannot be a name");
+        Ok(name)
+    }
+
     /// One of the words that `T` is spelled with.
     pub fn keyword<T: FromStr>(&mut self, wanted: &str) -> Result<T> {
         let value = self.peek(0).parse().map_err(|_| self.unexpected(wanted))?;
@@ -166,7 +173,7 @@ impl<'a> Parser<'a> {
     /// A new name, with its type if one follows. It is not in scope yet.
     pub fn new_symbol(&mut self, mutable: bool, may_annotate: bool) -> Result<(&'a str, SymbolId)> {
         let span = self.token().span;
-        let name = self.word()?;
+        let name = self.new_name()?;
         let annotation = match may_annotate && self.eat(":") {
             true if self.eat("bool") => Some(Annotation::Bool),
             true => Some(Annotation::Scalar(self.scalar()?)),
@@ -209,7 +216,7 @@ impl<'a> Parser<'a> {
     fn kernel(&mut self) -> Result<Kernel> {
         self.expect("kernel")?;
         let span = self.token().span;
-        self.b = Builder::new(self.word()?);
+        self.b = Builder::new(self.new_name()?);
         self.b.header.span = span;
         self.names.clear();
         self.hidden.clear();
@@ -228,7 +235,7 @@ impl<'a> Parser<'a> {
         }
         self.b.header.comments = self.comments_before(self.token().span.start);
         self.b.body = self.block()?;
-        self.b.finish()
+        std::mem::replace(&mut self.b, Builder::new("")).finish_parsed()
     }
 
     /// Looks ahead through the parameters, so that a buffer's shape may use a scalar that follows it.
@@ -251,7 +258,7 @@ impl<'a> Parser<'a> {
 
     fn param(&mut self) -> Result<Param> {
         let span = self.token().span;
-        let name = self.word()?;
+        let name = self.new_name()?;
         self.expect(":")?;
         if self.peek(1) == "[" {
             let buffer = self.buffer(name, Storage::Own(Space::Global))?;
@@ -261,7 +268,9 @@ impl<'a> Parser<'a> {
             return Ok(Param::Buffer(buffer));
         }
         match (self.scalar()?, self.names.get(name)) {
-            (scalar, Some(&Named::Value(symbol))) => Ok(Param::Scalar(symbol, scalar)),
+            (scalar, Some(&Named::Value(symbol))) if self.b.symbols.span(symbol) == span => {
+                Ok(Param::Scalar(symbol, scalar))
+            }
             _ => Err(Error::invalid(span, format!("there are two parameters named `{name}`"))),
         }
     }
@@ -407,7 +416,7 @@ impl<'a> Parser<'a> {
 
     fn declaration(&mut self, word: &str) -> Result<StmtKind> {
         let span = self.token().span;
-        let name = self.word()?;
+        let name = self.new_name()?;
         self.expect(":")?;
         let mut buffer = self.buffer(name, Storage::Own(if word == "local" { Space::Local } else { Space::Shared }))?;
         if word == "view" {

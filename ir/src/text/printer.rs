@@ -23,8 +23,8 @@ impl fmt::Display for Module {
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.print(|printer| {
-            printer.header(&self.header);
-            printer.block(&self.body);
+            printer.header(self.header());
+            printer.block(self.body());
             printer.text("\n");
         }))
     }

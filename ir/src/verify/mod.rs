@@ -1,13 +1,16 @@
-//! Turns a [`Builder`] into a [`Kernel`], or says what is wrong with it.
+//! Makes a [`Kernel`] of its parts, or says what is wrong with it.
 
 mod exprs;
 mod scopes;
 mod stmts;
 
-use crate::{Builder, Kernel, Result, Type};
+use crate::{Block, Header, Kernel, Pool, Result, Type, Verified};
 
-pub(crate) fn verify(builder: &Builder) -> Result<Kernel> {
-    let (header, body, pool) = scopes::unshare(builder)?;
+pub(crate) use scopes::unshare;
+
+/// Checks a kernel in which every node has one use, every name means its innermost declaration, and the parameters
+/// have the first handles.
+pub(crate) fn verify(header: Header, body: Block, pool: Pool) -> Result<Kernel> {
     let mut checker = exprs::Checker {
         pool: &pool,
         header: &header,
@@ -21,7 +24,7 @@ pub(crate) fn verify(builder: &Builder) -> Result<Kernel> {
     checker.header()?;
     checker.block(&body)?;
     let exprs::Checker { types, symbol_types, constants, .. } = checker;
-    let kernel = Kernel { header, body, pool, expr_types: types, symbol_types, constants };
+    let kernel = Kernel(Verified { header, body, pool, expr_types: types, symbol_types, constants }.into());
     crate::uniformity::check_block_operations(&kernel)?;
     Ok(kernel)
 }

@@ -6,7 +6,7 @@ use crate::error::require;
 use crate::text::is_name;
 use crate::*;
 
-pub(super) fn unshare(builder: &Builder) -> Result<(Header, Block, Pool)> {
+pub(crate) fn unshare(builder: &Builder) -> Result<(Header, Block, Pool)> {
     let mut copier = Copier {
         old: builder,
         new: Pool::default(),

@@ -85,15 +85,20 @@ impl Analysis<'_> {
     /// Adds `a op b`, unless it is true on its face.
     pub(super) fn require(&mut self, conditions: &mut Conditions, rule: Rule, a: ExprId, op: Compare, b: ExprId) {
         let (x, y) = (self.term(a), self.term(b));
-        if self.prover.terms.compare(op, x, y) != Term::TRUE {
+        // Most conditions are this plain, and are not worth writing down.
+        let is_plain = matches!(op, Compare::Le | Compare::Lt)
+            && op.holds(self.prover.terms.range(x).hi, self.prover.terms.range(y).lo);
+        if (self.lists_all || !is_plain) && self.prover.terms.compare(op, x, y) != Term::TRUE {
             let test = self.b.compare(op, a, b);
             conditions.push(self.condition(rule, test));
         }
     }
 
     pub(super) fn require_at_least(&mut self, conditions: &mut Conditions, rule: Rule, least: i64, value: ExprId) {
-        let least = self.b.int(least);
-        self.require(conditions, rule, least, Compare::Le, value);
+        if self.lists_all || self.range(value).lo < least.into() {
+            let least = self.b.int(least);
+            self.require(conditions, rule, least, Compare::Le, value);
+        }
     }
 
     fn require_multiple(&mut self, conditions: &mut Conditions, rule: Rule, value: ExprId, of: i64) {
@@ -123,20 +128,21 @@ impl Analysis<'_> {
     /// That every element is inside. With `count`, which is from 1 to all, that so many first lanes are.
     pub(crate) fn bounds(&mut self, place: &Place, count: Option<ExprId>) -> Conditions {
         let mut conditions = Conditions::new();
-        let buffer = self.b[place.buffer].clone();
-        let is_view = matches!(buffer.storage, Storage::View { .. });
+        let Buffer { storage, element, ref dims, ref strides, .. } = self.b[place.buffer];
+        let (is_view, is_list, dims) =
+            (matches!(storage, Storage::View { .. }), dims.len() == 1 && strides.is_none(), Exprs::from_slice(dims));
         if is_view {
             self.shapes(place.buffer, &mut conditions);
         }
         // A run that goes forward in a plain list is a slice of it.
-        let forward = place.run.filter(|_| buffer.dims.len() == 1 && buffer.strides.is_none() && count.is_none());
+        let forward = place.run.filter(|_| is_list && count.is_none());
         let reach = forward.and_then(|run| match self.b[run.at.start] {
             Expr::Int(start @ 0..=0xffff) => {
-                Some(((start as u32 + place.lanes()) * run.lane.bits()).div_ceil(buffer.element.bits()))
+                Some(((start as u32 + place.lanes()) * run.lane.bits()).div_ceil(element.bits()))
             }
             _ => None,
         });
-        for (axis, (subscript, &dim)) in place.subscripts.iter().zip(&buffer.dims).enumerate() {
+        for (axis, (subscript, &dim)) in place.subscripts.iter().zip(&dims).enumerate() {
             self.require_at_least(&mut conditions, Rule::Lower(axis), 0, subscript.start);
             let len = subscript.len.or(reach).unwrap_or(1);
             if len == 1 {
@@ -162,7 +168,7 @@ impl Analysis<'_> {
                     self.require_order(&mut conditions, Rule::Extent, None, first);
                 }
                 // A run that ends with its first element has nothing to add to the axes.
-                if start.hi > 0 || self.b.bits(place) > buffer.element.bits() {
+                if start.hi > 0 || self.b.bits(place) > element.bits() {
                     let extent = self.extent(place.buffer);
                     self.require_order(&mut conditions, Rule::Extent, Some(end), extent);
                 }

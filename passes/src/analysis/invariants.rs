@@ -4,11 +4,11 @@
 //! nothing more is dropped, the rest hold by induction. A bad guess costs time, and nothing else.
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use tileguard_ir::{Binary, Compare};
 
-use super::Analysis;
-use crate::prover::{Budget, Context, Interval, Node, Term, Terms};
+use super::{Analysis, Obligation};
+use crate::prover::{Budget, Context, Interval, Node, Prover, Term, Terms};
 
 const MAX_GUESSES: usize = 160;
 /// Relations are guessed among so many `var`s of one loop.
@@ -35,8 +35,10 @@ pub(super) struct Loop {
     pub body_born: Term,
     /// How many rounds are done.
     pub trips: Term,
-    /// For a `for` loop, the value that the counter is about to take, and its end.
-    pub counter: Option<(Term, Term)>,
+    /// For a `for` loop, the value that the counter is about to take, and its start, end and step.
+    pub counter: Option<(Term, [Term; 3])>,
+    /// What holds when a round begins.
+    pub goes_round: Term,
     pub carried: Vec<Carried>,
     /// What a round has tested by its end.
     pub tests: Term,
@@ -51,26 +53,54 @@ impl Analysis<'_> {
         if self.loops.is_empty() {
             return;
         }
-        let goals = self.sites.clone().into_iter().flat_map(|site| self.obligations(site)).map(|it| it.condition.goal);
-        let goals = goals.unique().collect_vec();
-        let mut guesses = self.loops.iter().map(|it| it.guesses(&mut self.prover.terms, &goals)).collect_vec();
-        let heads = |guesses: &[Guess]| guesses.iter().map(|guess| guess.0[0]).collect();
-        for (it, guesses) in self.loops.iter().zip(&guesses) {
-            self.prover.define(it.invariant, heads(guesses));
+        let obligations = self.sites.clone().into_iter().flat_map(|site| self.obligations(site)).collect_vec();
+        let is_open = |it: &&Obligation| !self.prover.is_evident(it.context, it.condition.goal);
+        let goals = obligations.iter().filter(is_open).map(|it| it.condition.goal).unique().collect_vec();
+        self.drop_irrelevant_vars(&goals);
+        let (mut guesses, mut totals) = (Vec::new(), FxHashMap::default());
+        for it in &self.loops {
+            guesses.push(it.guesses(&mut self.prover.terms, &goals, &mut totals));
+            self.prover.define(it.invariant, strongest(&self.prover, &guesses[guesses.len() - 1]));
         }
-        let mut has_changed = true;
-        while std::mem::take(&mut has_changed) {
-            for (it, guesses) in self.loops.iter().zip(&mut guesses) {
-                for (context, stage) in [(it.entry, 1), (it.back, 2)] {
-                    let before = guesses.len();
-                    guesses.retain(|guess| self.prover.proves(context, guess.0[stage], Budget::MEDIUM));
-                    if guesses.len() < before {
-                        self.prover.define(it.invariant, heads(guesses));
-                        has_changed = true;
-                    }
-                }
+        // Each check, with the invariants that it assumes. It is made again only when one of those has changed.
+        let checks = self.loops.iter().enumerate().flat_map(|(at, it)| [(at, it.entry, 1), (at, it.back, 2)]);
+        let checks =
+            checks.map(|(at, context, stage)| (at, context, stage, self.prover.deferred_in(context))).collect_vec();
+        let mut is_due = vec![true; checks.len()];
+        while let Some(next) = is_due.iter().position(|&is_due| is_due) {
+            let (at, context, stage, _) = checks[next];
+            let before = guesses[at].len();
+            is_due[next] = false;
+            let mut shown = Context::default();
+            guesses[at].retain(|&Guess(stages)| {
+                let holds = self.prover.is_evident(shown, stages[stage])
+                    || self.prover.proves(context, stages[stage], Budget::MEDIUM);
+                shown = if holds { self.prover.assume(shown, stages[stage]) } else { shown };
+                holds
+            });
+            if guesses[at].len() < before {
+                let invariant = self.loops[at].invariant;
+                self.prover.define(invariant, strongest(&self.prover, &guesses[at]));
+                is_due.iter_mut().zip(&checks).for_each(|(is_due, check)| *is_due |= check.3.contains(&invariant));
             }
         }
+    }
+
+    /// Keeps the `var`s that an access or a loop's end depends on, and the counters, which others may keep step with.
+    fn drop_irrelevant_vars(&mut self, goals: &[Term]) {
+        let terms = &mut self.prover.terms;
+        let mut roots = goals.iter().copied().chain(self.loops.iter().map(|it| it.goes_round)).collect_vec();
+        let mut others = self.loops.iter().flat_map(|it| &it.carried).collect_vec();
+        while !roots.is_empty() {
+            let used: FxHashSet<Term> = terms.subterms(&roots, usize::MAX).into_iter().collect();
+            let is_needed = |var: &mut &Carried| {
+                used.contains(&var.head)
+                    || outcomes(terms, var.next).iter().all(|&it| step(terms, var.head, it).is_some())
+            };
+            roots = others.extract_if(.., is_needed).flat_map(|var| [var.entry, var.next]).collect();
+        }
+        let others: FxHashSet<Term> = others.iter().map(|var| var.head).collect();
+        self.loops.iter_mut().for_each(|it| it.carried.retain(|var| !others.contains(&var.head)));
     }
 
     /// The statements that the induction rests on, for an oracle to check.
@@ -101,9 +131,10 @@ impl Loop {
             .collect()
     }
 
-    fn guesses(&self, terms: &mut Terms, goals: &[Term]) -> Vec<Guess> {
+    /// `totals` has what the `var`s of inner loops probably end as, and gets those of this loop.
+    fn guesses(&self, terms: &mut Terms, goals: &[Term], totals: &mut FxHashMap<Term, Term>) -> Vec<Guess> {
         let mut guesses = Vec::new();
-        self.carried.iter().for_each(|&var| self.guess_from_steps(terms, var, &mut guesses));
+        self.carried.iter().for_each(|&var| self.guess_from_steps(terms, var, totals, &mut guesses));
         let changing = goals.iter().copied().filter(|&goal| !self.is_fixed(terms, goal));
         let hints =
             [self.tests].into_iter().chain(self.carried.iter().map(|var| var.next)).chain(changing).collect_vec();
@@ -119,6 +150,14 @@ impl Loop {
                 guesses.extend([Compare::Le, Compare::Ge].map(|op| terms.compare(op, now, at_first)));
             }
         }
+        // One counter may count what two others do between them.
+        for (a, b, c) in self.carried.iter().take(MAX_RELATED).tuple_combinations() {
+            for [sum, x, y] in [[a, b, c], [b, a, c], [c, a, b]] {
+                let [sum, x, y] = [sum, x, y].map(|var| terms.exact(Binary::Sub, var.head, var.entry));
+                let both = terms.exact(Binary::Add, x, y);
+                guesses.push(terms.compare(Compare::Eq, sum, both));
+            }
+        }
         let guesses = guesses.into_iter().unique().filter(|&guess| terms.range(guess) == Interval::BOOL).collect();
         let mut guesses = self.instances(terms, guesses);
         guesses.retain(|guess| guess.0.iter().all(|&stage| terms.range(stage).hi == 1));
@@ -127,22 +166,26 @@ impl Loop {
     }
 
     /// Guesses from the values that a round can give `var`.
-    fn guess_from_steps(&self, terms: &mut Terms, var: Carried, guesses: &mut Vec<Term>) {
+    fn guess_from_steps(
+        &self,
+        terms: &mut Terms,
+        var: Carried,
+        totals: &mut FxHashMap<Term, Term>,
+        guesses: &mut Vec<Term>,
+    ) {
         let (mut bounds, mut steps) = (vec![var.entry, Term::ZERO], Vec::new());
         for outcome in outcomes(terms, var.next) {
-            match terms.node(outcome) {
-                _ if outcome == var.head => steps.push(Term::ZERO),
-                Node::Wrapping(Binary::Add, a, b) if a == var.head || b == var.head => {
-                    steps.push(if a == var.head { b } else { a })
-                }
-                Node::Wrapping(Binary::Sub, a, b) if a == var.head => {
-                    steps.push(terms.binary(Binary::Sub, Term::ZERO, b))
+            let (base, offset) = terms.split_offset(outcome);
+            let outcome = totals.get(&base).map_or(outcome, |&total| terms.with_constant(Binary::Add, total, offset));
+            match step(terms, var.head, outcome) {
+                Some(parts) => {
+                    steps.push(parts.into_iter().fold(Term::ZERO, |sum, (op, part)| terms.binary(op, sum, part)))
                 }
                 _ if self.is_fixed(terms, outcome) => bounds.push(outcome),
                 _ => {
                     let range = terms.range(outcome);
                     bounds.extend([range.lo, range.hi].map(|end| terms.constant(end as i64)));
-                    bounds.extend(self.counter.iter().flat_map(|&(position, end)| [position, end]));
+                    bounds.extend(self.counter.iter().flat_map(|&(position, [_, end, _])| [position, end]));
                 }
             }
         }
@@ -151,6 +194,13 @@ impl Loop {
         }
         let is_steady = steps.len() == 1 && self.is_fixed(terms, steps[0]);
         let sizes = steps.iter().map(|&step| terms.range(step)).reduce(Interval::hull);
+        if let Some((_, [start, end, stride])) = self.counter.filter(|_| is_steady) {
+            let length = terms.binary(Binary::Sub, end, start);
+            let length = terms.binary(Binary::Max, length, Term::ZERO);
+            let trips = if stride == Term::ONE { length } else { terms.binary(Binary::CeilDiv, length, stride) };
+            let advance = terms.binary(Binary::Mul, trips, steps[0]);
+            totals.insert(var.head, terms.binary(Binary::Add, var.entry, advance));
+        }
         let rates = match sizes {
             _ if is_steady => vec![(Compare::Eq, steps[0])],
             Some(sizes) => {
@@ -188,7 +238,32 @@ impl Loop {
     }
 }
 
-const ORDERS: [Compare; 4] = [Compare::Le, Compare::Ge, Compare::Lt, Compare::Gt];
+/// The stronger of each pair comes first, so that the weaker needs no search.
+const ORDERS: [Compare; 4] = [Compare::Lt, Compare::Gt, Compare::Le, Compare::Ge];
+
+/// The guesses at the head, without those that another plainly implies.
+fn strongest(prover: &Prover, guesses: &[Guess]) -> Vec<Term> {
+    let mut kept: Vec<Term> = Vec::new();
+    for &Guess([guess, ..]) in guesses {
+        if !kept.iter().any(|&known| prover.plainly_implies(known, guess)) {
+            kept.retain(|&known| !prover.plainly_implies(guess, known));
+            kept.push(guess);
+        }
+    }
+    kept
+}
+
+/// How `outcome` is made of `head` by sums alone: each other part, with `Add` or `Sub`.
+fn step(terms: &Terms, head: Term, mut outcome: Term) -> Option<Vec<(Binary, Term)>> {
+    let mut parts = Vec::new();
+    while outcome != head && parts.len() < 8 {
+        let Node::Wrapping(op @ (Binary::Add | Binary::Sub), a, b) = terms.node(outcome) else { return None };
+        let is_right = op == Binary::Add && b == head;
+        parts.push((op, if is_right { a } else { b }));
+        outcome = if is_right { b } else { a };
+    }
+    (outcome == head).then_some(parts)
+}
 
 /// The terms that a tree of choices chooses among.
 fn outcomes(terms: &Terms, term: Term) -> Vec<Term> {

@@ -15,7 +15,7 @@ pub(crate) use projection::Nameable;
 use rustc_hash::FxHashMap;
 use tileguard_ir::*;
 
-use crate::prover::{Budget, Context, Interval, Prover, Term};
+use crate::prover::{Budget, Context, Interval, Model, Prover, Term};
 
 /// What an access does with a place.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +84,8 @@ pub struct Analysis<'k> {
     pub origins: FxHashMap<Term, Origin>,
     /// What the contract alone gives.
     pub contract: Context,
+    /// Makes [`Self::obligations`] list even what ranges alone decide, for an oracle to check.
+    pub lists_all: bool,
     /// By expression.
     terms: Vec<Option<Term>>,
     contexts: Vec<Context>,
@@ -110,6 +112,7 @@ impl<'k> Analysis<'k> {
             sites: Vec::new(),
             origins: FxHashMap::default(),
             contract: Context::default(),
+            lists_all: false,
             terms: vec![None; kernel.exprs.len()],
             contexts: vec![Context::default(); kernel.exprs.len()],
             place_contexts: vec![Context::default(); kernel.places.len()],
@@ -123,10 +126,26 @@ impl<'k> Analysis<'k> {
         };
         this.header();
         this.contract = this.here;
+        this.suggest_launches();
         this.walk(kernel.body());
         this.sites.sort_by_key(|site| kernel.places.span(site.place).start);
         this.find_invariants();
         this
+    }
+
+    /// A large round launch shows at once that most guards can pass, and making one size small that they are needed.
+    fn suggest_launches(&mut self) {
+        let params: Vec<Term> =
+            self.kernel.header().scalar_params().map(|(symbol, _)| self.symbols[symbol.index()]).collect();
+        for small in params.iter().take(6).map(Some).chain([None]) {
+            let terms = &self.prover.terms;
+            let sizes = params
+                .iter()
+                .map(|param| (*param, terms.range(*param).hi.min(if Some(param) == small { 1 } else { 1 << 15 })));
+            let threads =
+                self.thread.iter().filter(|_| small.is_some()).map(|&thread| (thread, terms.range(thread).hi));
+            self.prover.suggest_example(Model::new(sizes.chain(threads)));
+        }
     }
 
     fn site(&mut self, place: PlaceId, usage: Usage) {

@@ -164,10 +164,8 @@ impl Analysis<'_> {
     pub(crate) fn project(&mut self, goal: Term, names: &Nameable) -> Option<Vec<Term>> {
         let terms = &self.prover.terms;
         is_small(terms, goal).then_some(())?;
-        if let Node::Equal(a, Term::ZERO) = terms.node(goal)
-            && let Node::Wrapping(Binary::Rem, value, modulus) = terms.node(a)
-        {
-            return self.project_multiple(value, terms.as_constant(modulus)?, names);
+        if let Some((value, modulus)) = terms.as_multiple(goal) {
+            return self.project_multiple(value, modulus, names);
         }
         if terms.as_order(goal).is_none() {
             return self.can_name(goal, names).then(|| vec![goal]);
@@ -201,7 +199,6 @@ impl Analysis<'_> {
 
     /// A sum is a multiple for all values of the other unknowns if the coefficient of each product of them is.
     fn project_multiple(&mut self, value: Term, modulus: i64, names: &Nameable) -> Option<Vec<Term>> {
-        (modulus > 0).then_some(())?;
         let mut groups: BTreeMap<SmallVec<[Term; 3]>, Polynomial> = BTreeMap::new();
         for (factors, coefficient) in Polynomial::of(&self.prover.terms, value)?.0 {
             let zeros = |factors: &[Term]| {

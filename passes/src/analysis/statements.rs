@@ -257,8 +257,19 @@ impl Analysis<'_> {
             let mut is_scalar = vars.iter().map(|&var| self.kernel.symbol_type(var).lanes == 1);
             carried.retain(|_| is_scalar.next() == Some(true));
             let tests = self.prover.facts_since(back, head);
-            let counter = position.zip(bounds.map(|[_, end, _]| end));
-            self.loops.push(Loop { invariant, entry, back, born, body_born, trips, counter, carried, tests });
+            let counter = position.zip(bounds);
+            self.loops.push(Loop {
+                invariant,
+                entry,
+                back,
+                born,
+                body_born,
+                trips,
+                counter,
+                goes_round,
+                carried,
+                tests,
+            });
         }
     }
 

@@ -244,12 +244,15 @@ impl Versioner<'_, '_> {
             buffers.filter(|&it| kernel[it].storage == Storage::Own(Space::Global) && kernel[it].dims.len() > 1)
         {
             let is_small = self.a.is_small(buffer);
-            if !self.clauses.is_empty()
+            let is_open = self.a.prover.terms.range(is_small) == Interval::BOOL
+                && self.clauses.iter().all(|clause| clause.0 != is_small);
+            if is_open
+                && !self.clauses.is_empty()
                 && self.a.prover.terms.subterms(&[is_small], 64).len() < 32
                 && self.a.can_name(is_small, &self.names)
             {
                 let test = self.a.expression_for(is_small, true, &self.names);
-                self.add(&[(is_small, test)]);
+                self.clauses.push((is_small, test));
             }
         }
     }

@@ -13,8 +13,8 @@ const MAX_ROWS: usize = 160;
 pub enum Relaxation {
     /// Small values that meet the rows.
     Point(Vec<i128>),
-    /// No integer was found. The rows hold between this value of the form and the next.
-    Gap(Linear, i128),
+    /// No integer was found: the rows hold between this value of the form and the next. The point nearly meets them.
+    Gap(Linear, i128, Vec<i128>),
     GaveUp,
 }
 
@@ -143,6 +143,7 @@ impl Eliminator {
 
     fn back_substitute(&self) -> Option<Relaxation> {
         let mut values: Vec<i128> = self.system.bounds.iter().map(|bound| bound.nearest_zero()).collect();
+        let mut gap = None;
         for step in self.trail.iter().rev() {
             match step {
                 Step::Defined(var, value) => values[*var] = value.value(&values)?,
@@ -152,15 +153,18 @@ impl Eliminator {
                         let others = Interval::point(evaluate(&row.sum, &values)?);
                         Some(allowed.meet(row.range.minus(others).unscaled(coefficient(&row.sum, *var))))
                     })?;
-                    if allowed.is_empty() {
-                        return Some(Relaxation::Gap(self.in_given_variables(*var)?, allowed.hi));
+                    if allowed.is_empty() && gap.is_none() {
+                        gap = Some((self.in_given_variables(*var)?, allowed.hi));
                     }
                     values[*var] = allowed.nearest_zero();
                 }
             }
         }
         values.truncate(self.given);
-        Some(Relaxation::Point(values))
+        Some(match gap {
+            Some((form, below)) => Relaxation::Gap(form, below, values),
+            None => Relaxation::Point(values),
+        })
     }
 
     fn in_given_variables(&self, var: Var) -> Option<Linear> {

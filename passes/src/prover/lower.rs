@@ -1,5 +1,6 @@
 //! Turns terms into polynomials over atoms, and truth values into formulas.
 
+use num_integer::Integer;
 use rustc_hash::FxHashMap;
 use tileguard_ir::{Binary, deep};
 
@@ -24,6 +25,30 @@ impl<'a> Lowering<'a> {
     pub fn new(terms: &'a Terms, budget: Budget) -> Self {
         let (values, residues) = Default::default();
         Self { terms, atoms: Atoms::default(), budget, values, residues, unknowns: Vec::new() }
+    }
+
+    /// Writes each unknown that the facts call a multiple of `c` as `c` times an atom. Every product of it then
+    /// shows the factor, which is what alignment needs. Call it first.
+    pub fn scale_multiples(&mut self, facts: &[Term]) {
+        let mut multiples: Vec<(Term, i128)> = Vec::new();
+        for (unknown, of) in facts
+            .iter()
+            .filter_map(|&fact| self.terms.as_multiple(fact))
+            .filter(|it| self.terms.is_unknown(it.0) && it.1 < 1 << 20)
+        {
+            match multiples.iter_mut().find(|known| known.0 == unknown) {
+                Some(known) if known.1 < 1 << 40 => known.1 = known.1.lcm(&of.into()),
+                Some(_) => {}
+                None => multiples.push((unknown, i128::from(of).lcm(&(1 << self.terms.known(unknown).zeros)))),
+            }
+        }
+        for (unknown, of) in multiples {
+            let range = self.terms.range(unknown).unscaled(of);
+            if let Some(form) = (!range.is_empty()).then(|| self.atoms.fresh(range, 0).scaled(of)).flatten() {
+                self.values.insert(unknown, form.clone());
+                self.unknowns.push((unknown, form));
+            }
+        }
     }
 
     /// A formula that follows from `term` having this truth value.

@@ -22,6 +22,7 @@ pub use model::Model;
 use rustc_hash::FxHashMap;
 use search::{Outcome, refute};
 pub use term::{Node, Term, Terms};
+use tileguard_ir::{Binary, Compare};
 
 /// The steps that one search may take. A step is about one operation on one row.
 #[derive(Clone, Copy, Debug)]
@@ -44,12 +45,20 @@ impl Budget {
 
 /// How many facts one search is given, and how many counterexamples are kept.
 const MAX_FACTS: usize = 96;
-const MAX_EXAMPLES: usize = 8;
+const MAX_EXAMPLES: usize = 12;
 
 /// A model, and the contexts that it is known to meet or break.
 struct Example {
     model: Model,
     meets: FxHashMap<Context, bool>,
+}
+
+/// `a + gap <= b`, which holds wherever the facts do.
+struct Lemma {
+    gap: i128,
+    facts: Vec<Term>,
+    /// The gap of the first goal that was proved of these sides.
+    first_gap: i128,
 }
 
 pub struct Prover {
@@ -60,14 +69,16 @@ pub struct Prover {
     /// Most goals that fail do so for the same few launches. The last that helped comes first.
     examples: Vec<Example>,
     answers: FxHashMap<(Context, Term), bool>,
+    /// By the sides of a comparison. Unrolled code asks the same of one index again and again, at other offsets.
+    lemmas: FxHashMap<(Term, Term), Lemma>,
 }
 
 impl Default for Prover {
     fn default() -> Self {
         let examples =
             [1, 1 << 12, 1 << 62].map(|usual| Example { model: Model::with_usual(usual), meets: FxHashMap::default() });
-        let (terms, facts, size_limits, answers) = Default::default();
-        Self { terms, facts, size_limits, examples: examples.into(), answers }
+        let (terms, facts, size_limits, answers, lemmas) = Default::default();
+        Self { terms, facts, size_limits, examples: examples.into(), answers, lemmas }
     }
 }
 
@@ -85,6 +96,12 @@ impl Prover {
         self.size_limits.extend((self.terms.range(fact).lo == 0).then_some(fact));
     }
 
+    /// Offers values that may refute goals without a search. They are checked against the facts each time.
+    pub fn suggest_example(&mut self, model: Model) {
+        self.examples.truncate(MAX_EXAMPLES - 1);
+        self.examples.insert(0, Example { model, meets: FxHashMap::default() });
+    }
+
     /// The facts of `context` that its tail `since` lacks, as one term.
     pub fn facts_since(&mut self, context: Context, since: Context) -> Term {
         let facts: Vec<Term> = self.facts.since(context, since).collect();
@@ -100,10 +117,11 @@ impl Prover {
     pub fn define(&mut self, deferred: Term, conjuncts: Vec<Term>) {
         self.terms.define(deferred, conjuncts);
         self.answers.clear();
+        self.lemmas.clear();
     }
 
     pub fn proves(&mut self, context: Context, goal: Term, budget: Budget) -> bool {
-        if self.is_evident(context, goal) {
+        if self.is_evident(context, goal) || self.has_lemma(context, goal) {
             return true;
         }
         if self.has_counterexample(context, goal) {
@@ -112,10 +130,42 @@ impl Prover {
         if let Some(&answer) = self.answers.get(&(context, goal)) {
             return answer;
         }
-        let answer = matches!(self.search(context, goal, budget), Outcome::Impossible);
+        let t0 = std::time::Instant::now(); //TMP
+        let o = self.search(context, goal, budget); //TMP
+        if std::env::var("TR").is_ok() {
+            eprintln!(
+                "Q {} {} b{} f{} {}",
+                t0.elapsed().as_micros(),
+                match &o {
+                    Outcome::Impossible => "proved",
+                    Outcome::GaveUp => "gaveup",
+                    _ => "example",
+                },
+                budget.0,
+                self.all_facts(context).len(),
+                self.dbg(goal, 7)
+            );
+        } //TMP
+        let answer = matches!(o, Outcome::Impossible);
         self.answers.insert((context, goal), answer);
         answer
     }
+
+    fn dbg(&self, t: Term, d: u32) -> String {
+        match self.terms.node(t) {
+            Node::Const(v) => v.to_string(),
+            Node::Unknown(u) => format!("u{u}"),
+            _ if d == 0 => "..".into(),
+            n => format!(
+                "{}({})",
+                match n {
+                    Node::Wrapping(o, ..) | Node::Exact(o, ..) => format!("{o:?}"),
+                    n => format!("{n:?}").split('(').next().unwrap().to_string(),
+                },
+                self.terms.operands(t).iter().map(|&o| self.dbg(o, d - 1)).collect::<Vec<_>>().join(",")
+            ),
+        }
+    } //TMP
 
     pub fn refutes(&mut self, context: Context, goal: Term, budget: Budget) -> bool {
         let denial = self.terms.not(goal);
@@ -133,11 +183,30 @@ impl Prover {
             return true;
         }
         let wanted = self.as_difference(goal);
-        self.facts.recent(&self.terms, context).any(|fact| {
-            let is_stronger =
-                |(sides, gap)| self.as_difference(fact).is_some_and(|known| known.0 == sides && known.1 >= gap);
-            fact == goal || fact == Term::FALSE || wanted.is_some_and(is_stronger)
+        self.facts
+            .recent(&self.terms, context)
+            .any(|fact| fact == goal || fact == Term::FALSE || self.is_stronger(fact, wanted))
+    }
+
+    /// Whether `goal` is `fact`, or the same comparison with more room.
+    pub fn plainly_implies(&self, fact: Term, goal: Term) -> bool {
+        fact == goal || self.is_stronger(fact, self.as_difference(goal))
+    }
+
+    fn is_stronger(&self, fact: Term, wanted: Option<((Term, Term), i128)>) -> bool {
+        wanted.is_some_and(|(sides, gap)| {
+            self.as_difference(fact).is_some_and(|known| known.0 == sides && known.1 >= gap)
         })
+    }
+
+    /// The [deferred](Terms::deferred) terms that the facts of `context` hold.
+    pub fn deferred_in(&self, context: Context) -> Vec<Term> {
+        let facts: Vec<Term> = self.facts.since(context, Context::default()).collect();
+        self.terms
+            .subterms(&facts, usize::MAX)
+            .into_iter()
+            .filter(|&part| matches!(self.terms.node(part), Node::Deferred(_)))
+            .collect()
     }
 
     /// A comparison as `((a, b), gap)`, which means `a + gap <= b` exactly.
@@ -150,6 +219,35 @@ impl Prover {
         };
         let ((a, a_offset), (b, b_offset)) = (split(low), split(high));
         Some(((a, b), i128::from(gap) + a_offset - b_offset))
+    }
+
+    fn has_lemma(&self, context: Context, goal: Term) -> bool {
+        let lemma =
+            self.as_difference(goal).and_then(|(sides, gap)| self.lemmas.get(&sides).filter(|lemma| lemma.gap >= gap));
+        let is_known = |fact: &Term| {
+            self.facts.recent(&self.terms, context).any(|known| known == *fact) || self.size_limits.contains(fact)
+        };
+        lemma.is_some_and(|lemma| lemma.facts.iter().all(is_known))
+    }
+
+    /// Notes that `goal` follows from `facts`. If the goals have been getting stronger, it tries to get ahead of them.
+    fn remember(&mut self, goal: Term, facts: Vec<Term>) {
+        let Some((sides, mut gap)) = self.as_difference(goal) else { return };
+        let first_gap =
+            self.lemmas.get(&sides).filter(|old| old.facts == facts && old.gap < gap).map_or(gap, |old| old.first_gap);
+        let mut lead = 4 * (gap - first_gap);
+        while lead > 2
+            && let Ok(ahead) = i64::try_from(gap + lead)
+        {
+            let ahead = self.terms.constant(ahead);
+            let low = self.terms.exact(Binary::Add, sides.0, ahead);
+            let stronger = self.terms.compare(Compare::Le, low, sides.1);
+            if let Outcome::Impossible = refute(&self.terms, stronger, &facts, Budget(Budget::SMALL.0 / 8)) {
+                gap += std::mem::take(&mut lead);
+            }
+            lead /= 4;
+        }
+        self.lemmas.insert(sides, Lemma { gap, facts, first_gap });
     }
 
     fn has_counterexample(&mut self, context: Context, goal: Term) -> bool {
@@ -172,10 +270,13 @@ impl Prover {
         if relevance.direct.len() < relevance.connected.len()
             && let Outcome::Impossible = refute(&self.terms, goal, &relevance.direct, Budget(budget.0 / 8))
         {
+            self.remember(goal, relevance.direct);
             return Outcome::Impossible;
         }
         let mut outcome = refute(&self.terms, goal, &relevance.connected, budget);
-        if !matches!(outcome, Outcome::Impossible) && !relevance.unrelated.is_empty() {
+        if let Outcome::Impossible = outcome {
+            self.remember(goal, relevance.connected);
+        } else if !relevance.unrelated.is_empty() {
             // No launch reaches a place whose facts contradict each other, whatever they are about.
             outcome = match (outcome, refute(&self.terms, Term::FALSE, &relevance.unrelated, Budget(budget.0 / 8))) {
                 (_, Outcome::Impossible) => Outcome::Impossible,
@@ -184,8 +285,7 @@ impl Prover {
             };
         }
         if let Outcome::Example(values) = &outcome {
-            self.examples.truncate(MAX_EXAMPLES - 1);
-            self.examples.insert(0, Example { model: Model::new(values.iter().copied()), meets: FxHashMap::default() });
+            self.suggest_example(Model::new(values.iter().copied()));
         }
         outcome
     }

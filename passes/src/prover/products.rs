@@ -2,21 +2,39 @@
 //!
 //! Elimination treats `r*n` as a free variable. Only the products that rule out its latest solution are added.
 
+use std::cmp::{Ordering, Reverse};
+
 use itertools::Itertools;
 
-use super::atoms::{Atoms, Factors};
+use super::atoms::{Atoms, Factors, product_range};
 use super::interval::{INFINITE, checked_product, checked_sum};
 use super::linear::{Linear, Row, Var, coefficient};
-use super::{Budget, Interval};
+use super::{Budget, Interval, Term};
 
 /// How many products one round adds, and how many variables each may bring in.
 const PER_ROUND: usize = 6;
 const MAX_NEW_VARIABLES: usize = 3;
+const MAX_SUBSTITUTIONS: usize = 16;
 
 /// A form that is at least 0, or exactly 0.
 struct Fact {
     form: Linear,
     is_equality: bool,
+}
+
+impl Fact {
+    /// A bound that comes from a type's range rarely helps.
+    fn is_loose(&self) -> bool {
+        self.form.constant.abs() > 1 << 14
+    }
+}
+
+fn sides(row: &Row) -> impl Iterator<Item = Fact> + use<> {
+    let is_equality = row.range.as_point().is_some();
+    let side = |end: i128| Linear { sum: row.sum.clone(), constant: -end };
+    let lower = (row.range.lo > -INFINITE).then(|| side(row.range.lo));
+    let upper = (row.range.hi < INFINITE && !is_equality).then(|| side(row.range.hi).scaled(-1)).flatten();
+    lower.into_iter().chain(upper).map(move |form| Fact { form, is_equality })
 }
 
 pub struct Products<'a> {
@@ -35,7 +53,8 @@ pub fn true_value(factors: &[Var], point: &[i128]) -> Option<i128> {
 
 impl Products<'_> {
     /// Rows that hold, and that the point breaks. `wrong` lists the products whose value at the point is wrong.
-    pub fn against_point(&mut self, wrong: &[Var], budget: &mut Budget) -> Vec<Row> {
+    /// Also says whether they are of the kind that usually helps.
+    pub fn against_point(&mut self, wrong: &[Var], budget: &mut Budget) -> (Vec<Row>, bool) {
         let degree = wrong.iter().map(|&var| self.atoms.factors[var].len()).max().unwrap_or(0);
         let mut found = Vec::new();
         for &product in wrong {
@@ -65,6 +84,9 @@ impl Products<'_> {
             }
         }
         found.sort_by_key(|candidate| candidate.0);
+        let is_promising = |&(is_loose, new_variables, _): &(bool, usize, usize)| !is_loose && new_variables == 0;
+        let has_promising = found.first().is_some_and(|best| is_promising(&best.0));
+        found.retain(|candidate| is_promising(&candidate.0) == has_promising);
         let rows = found.into_iter().filter_map(|(_, a, b, is_equality)| {
             Some(self.atoms.product(&a, &b)?.within(if is_equality {
                 Interval::point(0)
@@ -72,21 +94,97 @@ impl Products<'_> {
                 Interval::at_least(0)
             }))
         });
-        rows.dedup().take(PER_ROUND).collect()
+        (rows.dedup().take(PER_ROUND).collect(), has_promising)
+    }
+
+    /// In each product, puts an index's bound in place of the index: `r < m` turns `r*n` into `m*n - n`. Flat
+    /// indices need a chain of these, none of which helps by itself.
+    pub fn by_substitution(&mut self, unknowns: &[(Term, Linear)]) -> Vec<Row> {
+        // An index is made after the sizes that bound it, and any other atom after its operands.
+        let age = |var: Var| {
+            unknowns.iter().find(|(_, form)| form.sum[0].0 == var).map_or((1, var), |(term, _)| (0, term.index()))
+        };
+        let mut pending =
+            (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1).collect_vec();
+        let (mut found, mut at) = (Vec::new(), 0);
+        while at < pending.len() && found.len() < MAX_SUBSTITUTIONS {
+            let factors = self.atoms.factors[pending[at]].clone();
+            at += 1;
+            let Some(position) = factors.iter().position_max_by_key(|&&factor| age(factor)) else { continue };
+            let (index, mut rest) = (factors[position], factors);
+            rest.remove(position);
+            let youngest = |row: &Row| {
+                row.sum.iter().flat_map(|term| &self.atoms.factors[term.0]).copied().max_by_key(|&it| age(it))
+            };
+            let is_bound = |row: &&Row| {
+                row.sum.len() <= 3
+                    && row.range.as_point().is_none()
+                    && coefficient(&row.sum, index) != 0
+                    && youngest(row) == Some(index)
+            };
+            let bounds =
+                self.rows.iter().filter(is_bound).flat_map(sides).filter(|fact| !fact.is_loose()).collect_vec();
+            if bounds.is_empty() || product_range(&rest, self.bounds).lo < 0 {
+                continue;
+            }
+            let multiplier = Linear::term(self.atoms.product_of(rest), 1);
+            for product in bounds.iter().filter_map(|bound| self.atoms.product(&bound.form, &multiplier)).collect_vec()
+            {
+                let new = product
+                    .sum
+                    .iter()
+                    .map(|term| term.0)
+                    .filter(|var| self.atoms.factors[*var].len() > 1 && !pending.contains(var));
+                pending.extend(new.collect_vec());
+                found.push(product.within(Interval::at_least(0)));
+            }
+        }
+        found
+    }
+
+    /// `x - y`, for two products `x*s` and `y*s` that the point puts in an order that `x` and `y` do not have.
+    pub fn misordered(&mut self) -> Option<Linear> {
+        let products =
+            (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1).collect_vec();
+        let factored = products.iter().tuple_combinations().map(|(&a, &b)| {
+            let (mut x, mut y, mut shared) =
+                (self.atoms.factors[a].clone(), self.atoms.factors[b].clone(), Factors::new());
+            x.retain(|factor| y.iter().position(|other| other == factor).map(|at| shared.push(y.remove(at))).is_none());
+            (a, b, x, y, shared)
+        });
+        // Products that differ least, and of those the longest, are likeliest to be two sides of one bound.
+        for (a, b, x, y, shared) in
+            factored.sorted_by_key(|(.., x, y, shared)| (x.len() + y.len(), Reverse(shared.len())))
+        {
+            let value = |factors: &Factors| Some(self.value(factors).filter(|_| !factors.is_empty())?.0);
+            let [Some(x_value), Some(y_value), Some(scale @ 1..)] = [&x, &y, &shared].map(value) else {
+                continue;
+            };
+            let gap = self.point[a].saturating_sub(self.point[b]);
+            let is_right = match x_value.cmp(&y_value) {
+                Ordering::Less => gap <= -scale,
+                Ordering::Equal => gap == 0,
+                Ordering::Greater => gap >= scale,
+            };
+            let difference = (!is_right)
+                .then(|| Linear::term(self.atoms.product_of(x), 1).minus(&Linear::term(self.atoms.product_of(y), 1)))
+                .flatten();
+            if let Some(difference) =
+                difference.filter(|it| self.rows.iter().all(|row| row.sum != it.within(Interval::ALL).sum))
+            {
+                return Some(difference);
+            }
+        }
+        None
     }
 
     fn facts_about(&self, var: Var) -> Vec<Fact> {
-        let bound = super::atoms::product_range(&self.atoms.factors[var], self.bounds);
+        let bound = product_range(&self.atoms.factors[var], self.bounds);
         let own = Linear::term(var, 1).within(self.bounds.get(var).map_or(bound, |own| own.meet(bound)));
-        let mut facts = Vec::new();
-        for row in std::iter::once(&own).chain(self.rows.iter().filter(|row| coefficient(&row.sum, var) != 0)) {
-            let is_equality = row.range.as_point().is_some();
-            let side = |end: i128| Linear { sum: row.sum.clone(), constant: -end };
-            let lower = (row.range.lo > -INFINITE).then(|| side(row.range.lo));
-            let upper = (row.range.hi < INFINITE && !is_equality).then(|| side(row.range.hi).scaled(-1)).flatten();
-            facts.extend(lower.into_iter().chain(upper).map(|form| Fact { form, is_equality }));
-        }
-        facts
+        std::iter::once(&own)
+            .chain(self.rows.iter().filter(|row| coefficient(&row.sum, var) != 0))
+            .flat_map(sides)
+            .collect()
     }
 
     /// A variable that no row has yet counts with its true value.
@@ -118,8 +216,7 @@ impl Products<'_> {
             total = checked_sum(total, checked_product(checked_product(x_factor, y_factor)?, value)?)?;
         }
         let is_broken = total < 0 || (a.is_equality && total != 0);
-        // A bound that comes from a type's range rarely helps.
-        let is_loose = a.form.constant.abs().max(b.form.constant.abs()) > 1 << 14;
+        let is_loose = a.is_loose() || b.is_loose();
         (is_broken && new_variables <= MAX_NEW_VARIABLES).then_some((
             is_loose,
             new_variables,

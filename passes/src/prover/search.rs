@@ -19,6 +19,8 @@ use super::{Budget, Interval, Model, Term, Terms};
 const MAX_SPLITS: u32 = 80;
 const MAX_PRODUCT_ROUNDS: u32 = 10;
 const PROPAGATION_ROUNDS: u32 = 4;
+/// How many points near a solution are tried as examples, once a search has turned out not to be quick.
+const NEIGHBOURS: usize = 6;
 
 pub enum Outcome {
     Impossible,
@@ -30,6 +32,7 @@ pub enum Outcome {
 /// Looks for values under which `goal` is false and all `facts` are true. The nearest facts should come first.
 pub fn refute(terms: &Terms, goal: Term, facts: &[Term], budget: Budget) -> Outcome {
     let mut lowering = Lowering::new(terms, budget);
+    lowering.scale_multiples(facts);
     let mut formulas = Vec::new();
     for (term, holds) in std::iter::once((goal, false)).chain(facts.iter().map(|&fact| (fact, true))) {
         let formula = lowering.formula(term, holds);
@@ -37,7 +40,8 @@ pub fn refute(terms: &Terms, goal: Term, facts: &[Term], budget: Budget) -> Outc
         formulas.extend(lowering.atoms.definitions.drain(..).rev());
     }
     let Lowering { atoms, budget, unknowns, .. } = lowering;
-    Search { terms, goal, facts, atoms, budget, unknowns }.case(Case::default(), &formulas)
+    Search { terms, goal, facts, atoms, budget, unknowns, random: fastrand::Rng::with_seed(0) }
+        .case(Case::default(), &formulas)
 }
 
 /// What is assumed on one path.
@@ -52,6 +56,7 @@ struct Case {
     definitions: usize,
     splits: u32,
     product_rounds: u32,
+    has_substituted: bool,
 }
 
 impl Case {
@@ -106,6 +111,7 @@ struct Search<'a> {
     atoms: Atoms,
     budget: Budget,
     unknowns: Vec<(Term, Linear)>,
+    random: fastrand::Rng,
 }
 
 impl Search<'_> {
@@ -138,8 +144,8 @@ impl Search<'_> {
             let mend = match relax(&system, &mut self.budget)? {
                 _ if !self.budget.spend(4 + case.choices.len()) => Mend::Done(Outcome::GaveUp),
                 Relaxation::GaveUp => Mend::Done(Outcome::GaveUp),
-                Relaxation::Gap(form, below) => Mend::Split([at_most(&form, below), at_least(&form, below + 1)].into()),
-                Relaxation::Point(point) => self.mend(case, &system, &point)?,
+Relaxation::Gap(form, below, point) => self.mend(case, &system, &point, Some((form, below)))?,
+Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
             };
             if !matches!(mend, Mend::Again) {
                 return Ok(mend);
@@ -198,44 +204,84 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn example(&self, point: &[i128]) -> Option<Vec<(Term, i128)>> {
-        let values = self.unknowns.iter().map(|(unknown, form)| {
-            Some((*unknown, form.value(point).filter(|&value| self.terms.range(*unknown).contains(value))?))
-        });
-        let values: Vec<_> = values.collect::<Option<_>>()?;
-        let mut model = Model::new(values.iter().copied());
-        let refutes = model.value(self.terms, self.goal) == Some(0);
-        (refutes && self.facts.iter().all(|&fact| model.holds(self.terms, fact))).then_some(values)
+    /// The unknowns' values at the point or near it, if they really refute the goal.
+    fn example(&mut self, case: &Case, point: &[i128]) -> Option<Vec<(Term, i128)>> {
+        let within = |unknown: Term, value: i128| {
+            (unknown, value.clamp(self.terms.range(unknown).lo, self.terms.range(unknown).hi))
+        };
+        let at_point = self
+            .unknowns
+            .iter()
+            .map(|(unknown, form)| Some(within(*unknown, form.value(point)?)))
+            .collect::<Option<Vec<_>>>()?;
+        let neighbours = if case.splits + case.product_rounds >= 3 && !at_point.is_empty() { NEIGHBOURS } else { 0 };
+        (0..=neighbours).find_map(|attempt| {
+            let mut values = at_point.clone();
+            for _ in 0..attempt {
+                let at = self.random.usize(..values.len());
+                let (var, step) = self.unknowns[at].1.sum[0];
+                let moved = if self.random.u8(..4) == 0 {
+                    case.system.bounds[var].hi.min(point[var].saturating_add(1 << 16))
+                } else {
+                    point[var].saturating_add(self.random.i128(-2..=4))
+                };
+                values[at] = within(values[at].0, moved.saturating_mul(step));
+            }
+            let mut model = Model::new(values.iter().copied());
+            let refutes = self.budget.spend(2) && model.value(self.terms, self.goal) == Some(0);
+            (refutes && self.facts.iter().all(|&fact| model.holds(self.terms, fact))).then_some(values)
+        })
     }
 
-    fn mend(&mut self, case: &mut Case, system: &System, point: &[i128]) -> Result<Mend, Contradiction> {
-        if let Some(values) = self.example(point) {
+    /// With a `gap`, the point only nearly solves the linear part.
+    fn mend(&mut self, case: &mut Case, system: &System, point: &[i128], gap: Option<(Linear, i128)>) -> Result<Mend, Contradiction> {
+        if let Some(values) = self.example(case, point) {
             return Ok(Mend::Done(Outcome::Example(values)));
         }
-        if self.mend_bits(case, point)? {
+        if gap.is_none() && self.mend_bits(case, point)? {
             return Ok(Mend::Again);
         }
-        let mut is_used = vec![false; point.len()];
+        let is_restricted = |var: Var| system.bounds[var] != product_range(&self.atoms.factors[var], &system.bounds);
+        let mut is_used: Vec<bool> = (0..point.len()).map(is_restricted).collect();
         system.rows.iter().flat_map(|row| &row.sum).for_each(|term| is_used[term.0] = true);
         case.choices.iter().flat_map(|choice| choice.iter()).for_each(|part| part.mark_variables(&mut is_used));
-        let is_wrong = |&var: &Var| true_value(&self.atoms.factors[var], point) != Some(point[var]);
-        for var in 0..point.len() {
-            is_used[var] |= system.bounds[var] != product_range(&self.atoms.factors[var], &system.bounds);
+        let is_wrong = |&var: &Var| is_used[var] && true_value(&self.atoms.factors[var], point) != Some(point[var]);
+        let wrong: Vec<Var> = (0..point.len()).filter(is_wrong).collect();
+        let mut products = Products { atoms: &mut self.atoms, rows: &case.system.rows, bounds: &system.bounds, is_used: &is_used, point };
+        let is_due = !wrong.is_empty() && !std::mem::replace(&mut case.has_substituted, true);
+        let mut rows = if is_due { products.by_substitution(&self.unknowns) } else { Vec::new() };
+        rows.retain(|row| !case.products.contains(row));
+        let broken = case.choices.iter().position(|choice| !choice.iter().any(|part| part.holds(point)));
+        let (may_multiply, mut order) = (!wrong.is_empty() && case.product_rounds < MAX_PRODUCT_ROUNDS, None);
+        if rows.is_empty() && may_multiply && (broken.is_none() || case.splits >= 2) {
+            let is_promising;
+            (rows, is_promising) = products.against_point(&wrong, &mut self.budget);
+            if !is_promising && (broken.is_some() || gap.is_some()) {
+                rows.clear();
+            } else if !is_promising {
+                order = products.misordered();
+            }
         }
-        let wrong: Vec<Var> = (0..point.len()).filter(|&var| is_used[var]).filter(is_wrong).collect();
-        if let Some(at) = case.choices.iter().position(|choice| !choice.iter().any(|part| part.holds(point))) {
+        self.assume(case, &[])?;
+        if let Some(order) = order.filter(|it| case.system.span(it).contains(0) && case.system.span(it).width() > 0) {
+            // Each order is a new fact to multiply.
+            (case.product_rounds, case.has_substituted) = (0, false);
+            return Ok(split_at(&order, 0));
+        }
+        if !rows.is_empty() {
+            case.products.extend(rows);
+            case.product_rounds += 1;
+            return Ok(Mend::Again);
+        }
+        if let Some(at) = broken {
+            case.has_substituted = false;
             return Ok(Mend::Split(case.choices.remove(at)));
         }
-        if !wrong.is_empty() && case.product_rounds < MAX_PRODUCT_ROUNDS {
-            let (rows, bounds) = (&case.system.rows[..], &system.bounds[..]);
-            let mut products = Products { atoms: &mut self.atoms, rows, bounds, is_used: &is_used, point };
-            let rows = products.against_point(&wrong, &mut self.budget);
-            if !rows.is_empty() {
-                case.products.extend(rows);
-                case.product_rounds += 1;
-                self.assume(case, &[])?;
-                return Ok(Mend::Again);
-            }
+        if let Some((form, below)) = gap {
+            return Ok(match narrow_partner(system, &form).filter(|_| case.splits >= 2) {
+                Some(var) => split_at(&Linear::term(var, 1), point[var].clamp(system.bounds[var].lo, system.bounds[var].hi)),
+                None => Mend::Split([at_most(&form, below), at_least(&form, below + 1)].into()),
+            });
         }
         // What is left is tried value by value, beginning with whatever has the fewest.
         let mut forms: Vec<Linear> =
@@ -283,6 +329,22 @@ impl Search<'_> {
         let only_wide = self.atoms.masked(wide, mask)?.minus(result)?;
         Some(Formula::All(vec![at_least(&only_wide, 0), at_most(&only_wide.plus(1, narrow)?, mask)]))
     }
+}
+
+/// A variable with few values that shares an equality with `form`, such as a remainder. Trying its values ends,
+/// where stepping along a wide variable may not.
+fn narrow_partner(system: &System, form: &Linear) -> Option<Var> {
+    let mut near: Vec<Var> = form.sum.iter().map(|term| term.0).collect();
+    for _ in 0..2 {
+        let equalities = system
+            .rows
+            .iter()
+            .filter(|row| row.range.as_point().is_some() && row.sum.iter().any(|term| near.contains(&term.0)));
+        near.extend(equalities.flat_map(|row| &row.sum).map(|term| term.0).collect::<Vec<_>>());
+    }
+    near.into_iter()
+        .filter(|&var| (1..64).contains(&system.bounds[var].width()))
+        .min_by_key(|&var| system.bounds[var].width())
 }
 
 /// Narrows a product by its factors, and the factors by a product that is not 0.

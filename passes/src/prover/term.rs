@@ -95,11 +95,12 @@ impl Terms {
     }
 
     fn intern(&mut self, node: Node) -> Term {
-        let fresh = self.watermark();
-        let term = *self.interned.entry(node).or_insert(fresh);
-        if term == fresh {
-            self.nodes.push((node, Known::of(self, node, fresh)));
+        if let Some(&known) = self.interned.get(&node) {
+            return known;
         }
+        let term = self.watermark();
+        self.nodes.push((node, Known::of(self, node, term)));
+        self.interned.insert(node, term);
         term
     }
 
@@ -146,6 +147,13 @@ impl Terms {
             Node::Not(inner) => self.as_order(inner).map(|(a, b, gap)| (b, a, 1 - gap)),
             _ => None,
         }
+    }
+
+    /// `value % of == 0` as `(value, of)`, for a positive constant.
+    pub fn as_multiple(&self, test: Term) -> Option<(Term, i64)> {
+        let Node::Equal(remainder, Term::ZERO) = self.node(test) else { return None };
+        let Node::Wrapping(Binary::Rem, value, of) = self.node(remainder) else { return None };
+        Some((value, self.as_constant(of).filter(|&of| of > 0)?))
     }
 
     pub fn binary(&mut self, op: Binary, a: Term, b: Term) -> Term {

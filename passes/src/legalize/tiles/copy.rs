@@ -91,6 +91,11 @@ impl Rewriter<'_, '_> {
         let deciding = if global.is_empty() { vec![from, to] } else { global };
         let layout = deciding.into_iter().flat_map(|region| self.a.tile_layout(&region.place, way.lanes));
         let needs_alignment = !matches!(way.method, Method::Skewed | Method::Gathered);
-        layout.filter(|it| needs_alignment || it.rule == Rule::Contiguous).collect()
+        let mut conditions: Conditions = layout.filter(|it| needs_alignment || it.rule == Rule::Contiguous).collect();
+        if way.method == Method::Skewed {
+            // At an edge, plain elements are as fast and far less code.
+            conditions.extend([from, to].into_iter().flat_map(|region| self.a.bounds(&region.place, None)));
+        }
+        conditions
     }
 }
