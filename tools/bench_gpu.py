@@ -11,10 +11,11 @@ from functools import partial
 from pathlib import Path
 
 import torch
-from gpu_cases import BENCHMARKS, Benchmark, Problem
-from gpu_launch import Kernel, Launch, milliseconds, tileguard
 from matplotlib import pyplot
 from triton import cdiv
+
+from gpu_cases import BENCHMARKS, Benchmark, Problem
+from gpu_launch import Kernel, Launch, milliseconds, tileguard
 
 COLUMNS = ["tileguard", "unguarded", "each element", "Triton", "TileLang", "PyTorch", "device copy"]
 Times = dict[str, float]

@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-import gpu_triton
 import torch
-from gpu_launch import Launch
 from triton import cdiv, next_power_of_2
+
+import gpu_triton
+from gpu_launch import Launch
 
 
 @dataclass
@@ -76,7 +77,7 @@ def transpose(m: int, n: int) -> Problem:
     arguments = [m, n, a, halves(n, m)]
     launch = partial(gpu_triton.transpose[cdiv(m, 64), cdiv(n, 64)], *arguments)
     triton: list[Launch] = [partial(launch, num_warps=warps) for warps in (4, 8)]
-    return Problem((cdiv(m, int(__import__('os').environ.get('TM',128))), cdiv(n, int(__import__('os').environ.get('TN',64)))), arguments, lambda: a.T.contiguous(), triton)
+    return Problem((cdiv(m + 15 if m % 16 else m, 64), cdiv(n, 128)), arguments, lambda: a.T.contiguous(), triton)
 
 
 def forward_fill(n: int) -> Problem:
@@ -96,7 +97,9 @@ def paged_gather(rows: int, width: int) -> Problem:
     table, pool = torch.randperm(pages, device="cuda", dtype=torch.int32), halves(pages, 16, width)
     arguments, grid = [rows, width, pages, table, pool, halves(rows, width)], (cdiv(width, 256), pages)
     triton: list[Launch] = [partial(gpu_triton.paged_gather[grid], *arguments, num_warps=warps) for warps in (4, 8)]
-    return Problem((pages * cdiv(width, 256),), arguments, lambda: pool.index_select(0, table).view(-1, width)[:rows], triton)
+    return Problem(
+        (pages * cdiv(width, 256),), arguments, lambda: pool.index_select(0, table).view(-1, width)[:rows], triton
+    )
 
 
 def tail(n: int) -> Problem:
@@ -111,9 +114,17 @@ def sizes(*ranges: tuple[int, int]) -> Callable[[random.Random], tuple[int, ...]
 GEMM_CONTRACT = ["m % 128 == 0", "n % 256 == 0", "k % 64 == 0", "k >= 128"]
 GEMM_SHAPES: list[tuple[int, ...]] = [(4096, 4096, k) for k in (4096, 4088, 4090, 4095)]
 BENCHMARKS = {
-    "gemm": Benchmark(partial(gemm, 256), GEMM_CONTRACT, "m n k", [*GEMM_SHAPES, (512, 512, 511)], sizes(*[(1000, 6000)] * 3)),
+    "gemm": Benchmark(
+        partial(gemm, 256), GEMM_CONTRACT, "m n k", [*GEMM_SHAPES, (512, 512, 511)], sizes(*[(1000, 6000)] * 3)
+    ),
     "gemm_mma": Benchmark(partial(gemm, 128), GEMM_CONTRACT, "m n k", GEMM_SHAPES, sizes(*[(1000, 6000)] * 3)),
-    "rms_norm": Benchmark(rms_norm, ["n % 4096 == 0", "n > 0"], "m n", [(65536, 4096), (65536, 4095), (512, 1001)], sizes((20000, 40000), (2000, 9000))),
+    "rms_norm": Benchmark(
+        rms_norm,
+        ["n % 4096 == 0", "n > 0"],
+        "m n",
+        [(65536, 4096), (65536, 4095), (512, 1001)],
+        sizes((20000, 40000), (2000, 9000)),
+    ),
     "join": Benchmark(
         join,
         ["m % 4 == 0", "a % 1024 == 0", "b % 1024 == 0", "pitch % 8 == 0"],
@@ -121,10 +132,22 @@ BENCHMARKS = {
         [(32768, 4096, 4096, 8256), (32768, 4095, 4093, 8251), (300, 501, 77, 601)],
         sizes((20000, 40000), (2000, 4000), (2000, 4000), (8000, 9000)),
     ),
-    "transpose": Benchmark(transpose, ["m % 512 == 0", "n % 128 == 0"], "m n", [(16384, 16384), (16383, 16381), (1001, 503)], sizes(*[(8000, 20000)] * 2)),
-    "forward_fill": Benchmark(forward_fill, ["n % 1024 == 0"], "n", [(1 << 27,), ((1 << 27) + 3,), (100003,)], sizes((1 << 25, 1 << 27))),
+    "transpose": Benchmark(
+        transpose,
+        ["m % 64 == 0", "n % 128 == 0"],
+        "m n",
+        [(16384, 16384), (16383, 16381), (1001, 503)],
+        sizes(*[(8000, 20000)] * 2),
+    ),
+    "forward_fill": Benchmark(
+        forward_fill, ["n % 1024 == 0"], "n", [(1 << 27,), ((1 << 27) + 3,), (100003,)], sizes((1 << 25, 1 << 27))
+    ),
     "paged_gather": Benchmark(
-        paged_gather, ["rows % 16 == 0", "width % 256 == 0"], "rows width", [(262144, 1024), (262141, 1023), (1001, 250)], sizes((50000, 100000), (500, 3000))
+        paged_gather,
+        ["rows % 16 == 0", "width % 256 == 0"],
+        "rows width",
+        [(262144, 1024), (262141, 1023), (1001, 250)],
+        sizes((50000, 100000), (500, 3000)),
     ),
     "tail": Benchmark(tail, ["n % 1024 == 0"], "n", [(1 << 28,), ((1 << 28) + 3,)], sizes((1 << 26, 1 << 28))),
 }

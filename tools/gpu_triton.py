@@ -5,7 +5,17 @@ import triton.language as tl
 
 
 @triton.jit
-def gemm(m: tl.tensor, n: tl.tensor, k: tl.tensor, A: tl.tensor, B: tl.tensor, C: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr, DEPTH: tl.constexpr) -> None:
+def gemm(
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    A: tl.tensor,
+    B: tl.tensor,
+    C: tl.tensor,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
     rows = (tl.program_id(1) * ROWS + tl.arange(0, ROWS))[:, None]
     columns = (tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS))[None, :]
     sums = tl.zeros((ROWS, COLUMNS), tl.float32)
@@ -27,7 +37,9 @@ def rms_norm(m: tl.tensor, n: tl.tensor, X: tl.tensor, W: tl.tensor, Y: tl.tenso
 
 
 @triton.jit
-def join(m: tl.tensor, a: tl.tensor, b: tl.tensor, pitch: tl.tensor, A: tl.tensor, B: tl.tensor, Out: tl.tensor) -> None:
+def join(
+    m: tl.tensor, a: tl.tensor, b: tl.tensor, pitch: tl.tensor, A: tl.tensor, B: tl.tensor, Out: tl.tensor
+) -> None:
     rows = (tl.program_id(1) * 4 + tl.arange(0, 4))[:, None]
     columns = (tl.program_id(0) * 1024 + tl.arange(0, 1024))[None, :]
     in_left, in_right = (rows < m) & (columns < a), (rows < m) & (columns < b)
@@ -56,8 +68,12 @@ def forward_fill(n: tl.tensor, X: tl.tensor, Y: tl.tensor) -> None:
 
 
 @triton.jit
-def paged_gather(rows: tl.tensor, width: tl.tensor, pages: tl.tensor, Table: tl.tensor, Pool: tl.tensor, Out: tl.tensor) -> None:
+def paged_gather(
+    rows: tl.tensor, width: tl.tensor, pages: tl.tensor, Table: tl.tensor, Pool: tl.tensor, Out: tl.tensor
+) -> None:
     page, slots = tl.load(Table + tl.program_id(1)), tl.arange(0, 16)[:, None]
     row, columns = tl.program_id(1) * 16 + slots, (tl.program_id(0) * 256 + tl.arange(0, 256))[None, :]
-    values = tl.load(Pool + (page * 16 + slots) * width + columns, (page >= 0) & (page < pages) & (columns < width), 0.0)
+    values = tl.load(
+        Pool + (page * 16 + slots) * width + columns, (page >= 0) & (page < pages) & (columns < width), 0.0
+    )
     tl.store(Out + row * width + columns, values, (row < rows) & (columns < width))

@@ -47,7 +47,7 @@ impl<T> fmt::Debug for Id<T> {
 }
 
 /// Values of one type, with their spans in a side table.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Arena<T> {
     items: Vec<T>,
     spans: Vec<Span>,
@@ -59,11 +59,28 @@ impl<T> Default for Arena<T> {
     }
 }
 
+/// A copy is made to be added to, so it has room to spare.
+impl<T: Clone> Clone for Arena<T> {
+    fn clone(&self) -> Self {
+        let mut copy = Self::default();
+        copy.reserve(self.len() + self.len() / 2);
+        copy.items.extend_from_slice(&self.items);
+        copy.spans.extend_from_slice(&self.spans);
+        copy
+    }
+}
+
 impl<T> Arena<T> {
     pub fn push(&mut self, item: T, span: Span) -> Id<T> {
         self.items.push(item);
         self.spans.push(span);
         Id(self.items.len() as u32 - 1, PhantomData)
+    }
+
+    /// Makes room for so many more.
+    pub fn reserve(&mut self, more: usize) {
+        self.items.reserve(more);
+        self.spans.reserve(more);
     }
 
     pub fn span(&self, id: Id<T>) -> Span {

@@ -111,7 +111,7 @@ impl Builder {
     }
 
     pub fn apply(&mut self, op: Op, operands: &[ExprId]) -> ExprId {
-        self.expr(Expr::Apply(op, operands.into()))
+        self.expr(Expr::Apply(op, Exprs::from_slice(operands)))
     }
 
     /// `a op b`, with integer literals folded and neutral ones left out.
@@ -165,7 +165,7 @@ impl Builder {
     }
 
     pub fn access(&mut self, access: Access, place: PlaceId, values: &[ExprId]) -> ExprId {
-        self.expr(Expr::Access(access, place, values.into()))
+        self.expr(Expr::Access(access, place, Exprs::from_slice(values)))
     }
 
     pub fn load(&mut self, place: PlaceId) -> ExprId {

@@ -8,8 +8,10 @@ pub const NESTING: u64 = 1000;
 /// Views of views.
 pub const VIEW_DEPTH: u64 = 16;
 pub const RANK: u64 = 8;
-/// Lanes of a vector, and elements of one `cp.async`.
+/// Lanes of a vector.
 pub const LANES: u64 = 4096;
+/// Elements of one `cp.async`. Shared memory holds fewer.
+pub const TRANSFER_LANES: u64 = 1 << 20;
 /// Elements of one tile operation.
 pub const TILE_ELEMENTS: u64 = 1 << 24;
 pub const BLOCK_THREADS: u64 = 1024;
@@ -19,6 +21,8 @@ pub const GRID: [i64; 3] = [(1 << 31) - 1, 65535, 65535];
 pub const SHARED_BYTES: u64 = 227 << 10;
 pub const LOCAL_BYTES: u64 = 512 << 10;
 pub const ALIGN: u64 = 1 << 16;
+/// The most that `aligned` and `misalignment` can ask of an address in global memory.
+pub const TESTED_ALIGN: u64 = 128;
 /// A parameter's storage is smaller than this.
 pub const BUFFER_BYTES: u64 = 1 << 48;
 /// Operations in one run of the interpreter.

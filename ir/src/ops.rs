@@ -1,6 +1,6 @@
 //! The operators, and what they compute on one lane.
 
-use strum::{Display, EnumString};
+use strum::{Display, EnumString, IntoStaticStr};
 
 use crate::{FloatFormat, Kind, Scalar};
 
@@ -319,7 +319,7 @@ impl Access {
 }
 
 /// A value that the launch gives each thread.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Builtin {
     Thread,
@@ -328,7 +328,7 @@ pub enum Builtin {
     GridDim,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Display, EnumString, IntoStaticStr)]
 #[strum(serialize_all = "lowercase")]
 pub enum Axis {
     X,

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use serde_json::{Map, json};
 use tileguard::gpu::{self, Gpu};
 use tileguard::ir::interp::{self, FaultKind, Illegal, Reading};
-use tileguard::ir::{Arguments, Elements, Kernel, Module, Number};
+use tileguard::ir::{Arguments, BufferId, Elements, Kernel, Module, Number};
 use tileguard::{Dropped, Legalized, Options};
 
 use super::source::{self, Note, Source};
@@ -80,8 +80,7 @@ impl Run {
         if self.json {
             self.print_json(&source, kernel, &arguments, &findings, &dropped)?;
         } else if !findings.has_stopped {
-            let line =
-                |(id, elements)| format!("{} = {}\n", kernel[id as tileguard::ir::BufferId].name, show(elements));
+            let line = |(id, elements): (BufferId, _)| format!("{} = {}\n", kernel[id].name, show(elements));
             files::print(&kernel.header().buffer_params().zip(&arguments.buffers).map(line).join(""))?;
         }
         Ok(if findings.has_stopped || !findings.illegal.is_empty() { Outcome::Finding } else { Outcome::Success })
@@ -154,9 +153,8 @@ impl Run {
     ) -> Result<()> {
         let mut json = json!({});
         if !findings.has_stopped {
-            let buffer = |(id, elements)| {
-                (kernel[id as tileguard::ir::BufferId].name.to_string(), arguments::list_to_json(elements))
-            };
+            let buffer =
+                |(id, elements): (BufferId, _)| (kernel[id].name.to_string(), arguments::list_to_json(elements));
             json["buffers"] =
                 Map::from_iter(kernel.header().buffer_params().zip(&arguments.buffers).map(buffer)).into();
         }

@@ -138,8 +138,8 @@ impl Emitter<'_, '_> {
         let mut loads = 2;
         if arms.iter().flatten().all(|&arm| self.can_speculate(arm, &mut loads)) {
             let (outer, mut values) = (self.predicate, Vec::new());
-            for at in 0..2 {
-                if arms[at].is_some_and(|arm| !self.can_speculate(arm, &mut 0)) {
+            for (at, own) in arms.into_iter().enumerate() {
+                if own.is_some_and(|arm| !self.can_speculate(arm, &mut 0)) {
                     let own = if at == 0 { condition } else { self.not(condition) };
                     self.predicate = Some(self.logic(Binary::BitAnd, outer.unwrap_or(Imm(1)), own));
                 }
@@ -233,7 +233,7 @@ impl Emitter<'_, '_> {
                 Value::Packed { scalar: Scalar::U32, lanes: 1, words: Operands::from_slice(&[word]) }
             }
             Op::Cast(to @ (Scalar::F16 | Scalar::BF16))
-                if lanes % 2 == 0 && self.kernel.type_of(operands[0]).kind == Kind::Float(Scalar::F32) =>
+                if lanes.is_multiple_of(2) && self.kernel.type_of(operands[0]).kind == Kind::Float(Scalar::F32) =>
             {
                 let singles: Operands =
                     self.lanes(&values[0], lanes).into_iter().map(|lane| self.w.in_register(B32, lane)).collect();

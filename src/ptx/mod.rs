@@ -218,7 +218,7 @@ impl Emitter<'_, '_> {
 
     /// The lanes that exist in this thread's warp. Only a last warp can lack some.
     fn whole_warp(&mut self, threads: u32) -> Operand {
-        if threads % 32 == 0 || !self.kernel.any_expr_in(self.kernel.body(), &mut Expr::is_collective) {
+        if threads.is_multiple_of(32) || !self.kernel.any_expr_in(self.kernel.body(), &mut Expr::is_collective) {
             return Operand::Imm(-1);
         }
         let [x, y, z] = Axis::ALL.map(|axis| self.builtin(Builtin::Thread, axis));

@@ -171,7 +171,7 @@ impl Emitter<'_, '_> {
         };
         let (bits, needed) = (scalar.bits(), (count * scalar.bits()).div_ceil(32) as usize);
         if let (Imm(lane), 1) = (start, count)
-            && lane as u32 * bits % 32 != 0
+            && !(lane as u32 * bits).is_multiple_of(32)
         {
             return Value::one(self.lane(value, lane as u32));
         }

@@ -86,7 +86,7 @@ impl Generator {
         }
         let (a, b) = (self.int(depth - 1), self.int(depth - 1));
         let small = self.pick(&[2, 2, 3, 4, 4, 7, 8, 16]);
-        match self.random.u8(..26) {
+        match self.random.u8(..29) {
             0..4 => format!("({a} {} {b})", self.pick(&["+", "+", "-"])),
             4..7 => format!("({a} * {small})"),
             7..11 => format!("({a} {} {small})", self.pick(&["%", "%", "/", "&", "^"])),
@@ -97,6 +97,12 @@ impl Generator {
             19 => format!("({} ? {a} : {b})", self.test(depth - 1)),
             20 => format!("select({}, {a}, {b})", self.test(depth - 1)),
             21 if self.is_alone => format!("(atomic_add(Count[{a} % 3], 1) % 8)"),
+            23 => self.pick(&[
+                format!("(({a} as f32 * 0.5) as i32)"),
+                format!("lane(vec({a}, {b}), 1)"),
+                format!("bitcast({a}, u8, i8)"),
+            ]),
+            24 => format!("({a} {} {} * 4)", self.pick(&["+", "-"]), self.pick(&EXTREMES)),
             22 => format!("exact({a} * {b} + {small})"),
             _ => format!("Index[{a}]"),
         }
@@ -208,7 +214,7 @@ impl Generator {
         let (name, rank) = (self.fresh("V"), self.pick(&[1, 1, 2]));
         let element = if self.chance(50) { parent.element } else { self.pick(&TYPES) };
         let size =
-            |this: &mut Self, usual: &[i64]| if this.chance(60) { this.pick(usual).to_string() } else { this.int(1) };
+            |this: &mut Self, usual: &[i64]| if this.chance(60) { this.pick(usual).to_string() } else { this.int(2) };
         let dims = (0..rank).map(|_| size(self, &[3, 8, 16, 40])).join(", ");
         let strides = if self.chance(25) {
             format!(" strides({})", (0..rank).map(|_| size(self, &[0, 1, 1, 4])).join(", "))
@@ -249,18 +255,21 @@ impl Generator {
 
     fn transfer(&mut self) {
         let (Some(to), Some(from)) = (self.buffer(|it| it.is_shared), self.buffer(|it| it.is_global)) else { return };
-        let bits =
-            if self.chance(75) { self.pick(&[32, 64, 128, 128]) } else { self.pick(&[8, 16, 48, 96, 192, 256, 320]) };
+        let bits = if self.chance(75) {
+            self.pick(&[32, 64, 128, 128])
+        } else {
+            self.pick(&[8, 16, 48, 96, 192, 256, 320, 0, 832])
+        };
         let widest = to.element.bits().max(from.element.bits());
         let operands = match self.random.u8(..4) {
             0 | 1 => {
                 let [a, b] = [&to, &from].map(|buffer| {
-                    self.place(buffer, Some(u32::next_multiple_of(bits, widest) / buffer.element.bits()))
+                    self.place(buffer, Some(u32::next_multiple_of(bits.max(8), widest) / buffer.element.bits()))
                 });
                 format!("{a}, {b}")
             }
             form => {
-                let count = if form == 2 {
+                let count = if form == 2 || bits == 0 {
                     format!("{} bytes", bits / 8)
                 } else {
                     bits.div_ceil(from.element.bits()).to_string()
@@ -337,6 +346,11 @@ impl Generator {
             }
             19..21 if !self.vars.is_empty() => {
                 let var = self.pick(&self.vars.clone());
+                if self.chance(20) {
+                    // A test between two `var`s is what invariants are guessed from.
+                    let (other, mask) = (self.pick(&self.vars.clone()), self.pick(&[3, 7]));
+                    self.line(format!("if {var} > ({other} & {mask}) {{ let seen = Index[-1]; }}"));
+                }
                 let value =
                     if self.chance(60) { format!("{var} + {}", self.pick(&[1, 1, 2, 4, -1])) } else { self.int(2) };
                 self.line(format!("{var} = {value};"));

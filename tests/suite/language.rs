@@ -82,6 +82,22 @@ fn a_guard_keeps_the_shape_that_a_view_was_declared_with() {
 }
 
 #[test]
+fn a_transfer_can_have_any_size() {
+    let original = kernel(
+        "kernel k(n: i32, i: i32, A: u8[n] fill(7), Out: u8[9000]) grid(1) block(1) {
+shared S: u8[9000];
+cp.async &S[0], &A[i], 9003;
+cp.async &S[0], &A[i], 0;
+cp.commit; cp.wait 0;
+for at in 0..9000 { Out[at] = S[at]; }
+}",
+    );
+    let launch = arguments(&original, &[5000, 3], |_, at| at as i64 % 100).unwrap();
+    let results = interpret(&legal(&original), &launch, Reading::Raw);
+    assert!(results.buffers[1].values().eq((3..9003).map(|at| if at < 5000 { at % 100 } else { 7 })));
+}
+
+#[test]
 fn keywords_can_be_names() {
     let body = "let step = 2; var copy = 1; let nan = 3; let block = 4; copy = copy + block.x + block; for view in 0..4 step step { Out[view] = copy * nan; }";
     assert_eq!(results(1, body)[..3], [15, 0, 15]);

@@ -4,6 +4,7 @@ mod cli;
 mod generator;
 mod gpu;
 mod language;
+mod loops;
 mod oracle;
 mod promise;
 mod snapshots;

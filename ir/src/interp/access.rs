@@ -234,8 +234,12 @@ impl Machine<'_> {
         let used = if is_live { take.clamp(0, lanes as i64) as usize } else { 0 };
         let mut breach = self.breach(&source, used, &[4, 8, 16]);
         if is_live && transfer.take.is_some() {
-            let is_bad_size = take != used as i64 || used * source.lane.bits() as usize % 8 != 0;
-            let end = source.lanes[0].map_or(0, |bit| bit + lanes * source.lane.bits() as usize);
+            let is_bad_size = take != used as i64 || !(used * source.lane.bits() as usize).is_multiple_of(8);
+            let end = source
+                .lanes
+                .first()
+                .and_then(|lane| lane.ok())
+                .map_or(0, |bit| bit + lanes * source.lane.bits() as usize);
             breach = (breach.or(is_bad_size.then_some(Breach::SourceSize { lanes: take })))
                 .or((used > 0 && end as i128 > source.geometry.root_bits).then_some(Breach::Granule));
         }

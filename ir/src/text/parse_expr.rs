@@ -33,7 +33,7 @@ impl Parser<'_> {
     /// An expression whose operators bind at least as tightly as `least`.
     fn operators(&mut self, least: u8) -> Result<ExprId> {
         let start = self.token().span;
-        let mut left = deep(|| self.prefixed())?;
+        let mut left = self.prefixed()?;
         let mut has_compared = false;
         loop {
             if self.token().kind == TokenKind::Word && least <= CAST && self.eat("as") {
@@ -74,11 +74,11 @@ impl Parser<'_> {
             return Ok(self.since(start).expr(literal));
         }
         if negative || self.eat("!") {
-            let operand = self.operators(PREFIX)?;
+            let operand = deep(|| self.operators(PREFIX))?;
             return Ok(self.since(start).apply(if negative { Op::Neg } else { Op::Not }, &[operand]));
         }
         if self.eat("(") {
-            let inner = self.scoped(Self::bindings)?;
+            let inner = deep(|| self.scoped(Self::bindings))?;
             self.expect(")")?;
             return Ok(inner);
         }
@@ -87,8 +87,8 @@ impl Parser<'_> {
         }
         let expr = match (self.peek(0), self.peek(1)) {
             ("true" | "false", _) => Expr::Bool(self.advance() == "true"),
-            (_, "[") => Expr::Access(Access::Load, self.place()?, Exprs::new()),
-            (_, "(") => self.call()?,
+            (_, "[") => Expr::Access(Access::Load, deep(|| self.place())?, Exprs::new()),
+            (_, "(") => deep(|| self.call())?,
             (_, ".") => {
                 let builtin = self.keyword("`thread`, `block`, `block_dim` or `grid_dim`")?;
                 self.advance();

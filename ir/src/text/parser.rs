@@ -60,6 +60,7 @@ impl<'a> Parser<'a> {
     }
 
     /// The text of the token so many ahead.
+    #[inline(always)]
     pub fn peek(&self, ahead: usize) -> &'a str {
         self.tokens.get(self.at + ahead).map_or("", |token| &self.source[token.span.range()])
     }
@@ -70,6 +71,7 @@ impl<'a> Parser<'a> {
         text
     }
 
+    #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
         let found = self.peek(0) == text;
         self.at += usize::from(found);
@@ -221,6 +223,12 @@ impl<'a> Parser<'a> {
         self.names.clear();
         self.hidden.clear();
         self.expect("(")?;
+        // Growing by doubling would cost a long kernel a good part of its parsing time.
+        let is_next_kernel =
+            |token: &Token| token.span.range().len() == 6 && &self.source[token.span.range()] == "kernel";
+        let tokens = self.tokens[self.at..].iter().take_while(|token| !is_next_kernel(token)).count();
+        self.b.exprs.reserve(tokens / 2);
+        self.b.places.reserve(tokens / 16);
         self.declare_scalar_params();
         self.b.header.params = self.list(")", Self::param)?;
         self.expect("grid")?;

@@ -23,6 +23,7 @@ impl fmt::Display for Module {
 impl fmt::Display for Kernel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.print(|printer| {
+            printer.out.reserve(self.exprs.len() * 8);
             printer.header(self.header());
             printer.block(self.body());
             printer.text("\n");
@@ -303,11 +304,11 @@ impl Printer<'_> {
 
     fn expr(&mut self, expr: ExprId) {
         deep(|| match &self.pool[expr] {
-            Expr::Int(value) => self.show(value),
+            Expr::Int(value) => self.text(itoa::Buffer::new().format(*value)),
             Expr::Float(value) => self.show(Number::Float(*value)),
             Expr::Bool(value) => self.show(value),
             Expr::Name(symbol) => self.name(*symbol),
-            Expr::Builtin(builtin, axis) => self.show(builtin).text(".").show(axis),
+            Expr::Builtin(builtin, axis) => self.text(builtin.into()).text(".").text(axis.into()),
             Expr::Apply(op, operands) => self.apply(*op, operands),
             Expr::Access(access, place, values) => self.access(*access, *place, values),
             Expr::Let { .. } => {

@@ -30,6 +30,9 @@ impl Checker<'_> {
     }
 
     fn conform(&mut self, expr: ExprId, wanted: Type) -> Result<()> {
+        if self.types[expr.index()] == wanted && !self.is_open[expr.index()] {
+            return Ok(());
+        }
         self.settle(expr, wanted.kind);
         let found = self.types[expr.index()];
         if found.kind == wanted.kind && (found.lanes == 1 || found.lanes == wanted.lanes) {
@@ -155,7 +158,7 @@ impl Checker<'_> {
             Op::Bitcast(from, to) => {
                 self.conform(operands[0], Type { kind: from.kind(), ..first })?;
                 let bits = from.bits() * first.lanes;
-                require!(bits % to.bits() == 0, span, "{bits} bits are no whole number of {to} lanes");
+                require!(bits.is_multiple_of(to.bits()), span, "{bits} bits are no whole number of {to} lanes");
                 ((to.kind(), false), bits / to.bits())
             }
             Op::Vector => {
@@ -211,7 +214,13 @@ impl Checker<'_> {
                 Ok(ty)
             }
             Access::Aligned(bytes) | Access::Misalignment(bytes) => {
-                require!(bytes.is_power_of_two() && bytes <= 16, span, "the alignment must be 1, 2, 4, 8 or 16");
+                let most =
+                    if self.pool.space(self.pool[place].buffer) == Space::Global { limits::TESTED_ALIGN } else { 16 };
+                require!(
+                    bytes.is_power_of_two() && u64::from(bytes) <= most,
+                    span,
+                    "the alignment must be a power of two up to {most}"
+                );
                 Ok(if access == Access::Aligned(bytes) { Type::BOOL } else { Type::INT })
             }
         }
@@ -223,11 +232,16 @@ impl Checker<'_> {
         Ok(())
     }
 
-    /// Checks a place with one slice at most.
     pub fn vector_place(&mut self, id: PlaceId) -> Result<Type> {
+        require!(self.pool[id].lanes() > 0, self.pool.places.span(id), "an access needs at least one element");
+        self.one_slice(id, limits::LANES)
+    }
+
+    /// Checks a place with one slice at most, of up to `most` lanes.
+    pub fn one_slice(&mut self, id: PlaceId, most: u64) -> Result<Type> {
         let (ty, span) = (self.place(id)?, self.pool.places.span(id));
         require!(self.pool[id].shape().count() <= 1, span, "only a tile operation takes more than one slice");
-        Error::check_limit(span, "the number of lanes", ty.lanes.into(), limits::LANES)?;
+        Error::check_limit(span, "the number of lanes", ty.lanes.into(), most)?;
         Ok(ty)
     }
 
@@ -237,7 +251,7 @@ impl Checker<'_> {
         let (rank, found) = (dims.len(), place.subscripts.len());
         require!(rank == found, span, "`{name}` has rank {rank}, but is indexed with rank {found}");
         place.operands().try_for_each(|index| self.expect(index, Type::INT))?;
-        require!(place.lanes() > 0, span, "an access needs at least one element");
+
         if let Some(Run { lane, .. }) = place.run {
             let starts_at_element = place.subscripts.iter().all(|subscript| subscript.len.is_none());
             require!(starts_at_element, span, "a pointer or a run starts at one element, not at a slice");

@@ -24,6 +24,7 @@ impl Checker<'_> {
         for &size in &header.grid {
             self.expect(size, Type::INT)?;
             self.known_to_host(size, false)?;
+            self.exact_on_device(size)?;
         }
         for &condition in &header.requires {
             self.expect(condition, Type::BOOL)?;
@@ -32,7 +33,9 @@ impl Checker<'_> {
         for buffer in header.buffer_params() {
             require!(self.pool[buffer].storage == Storage::Own(Space::Global), span, "a parameter is in global memory");
             self.buffer(buffer)?;
-            self.pool[buffer].operands().try_for_each(|size| self.known_to_host(size, true))?;
+            self.pool[buffer]
+                .operands()
+                .try_for_each(|size| self.known_to_host(size, true).and(self.exact_on_device(size)))?;
         }
         Ok(())
     }
@@ -46,6 +49,23 @@ impl Checker<'_> {
             Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Name(_) => false,
         });
         require!(!needs_device, self.pool.exprs.span(expr), "the header can only compute with scalar parameters");
+        Ok(())
+    }
+
+    /// The host checks a size, and the device works it out again. Only with floats could the two differ.
+    fn exact_on_device(&self, size: ExprId) -> Result<()> {
+        let is_computed_float = |operand: &ExprId| {
+            matches!(self.types[operand.index()].kind, Kind::Float(_)) && matches!(self.pool[*operand], Expr::Apply(..))
+        };
+        let has_floats = self.pool.any_expr(
+            size,
+            &mut |node| matches!(node, Expr::Apply(_, operands) if operands.iter().any(is_computed_float)),
+        );
+        require!(
+            !has_floats,
+            self.pool.exprs.span(size),
+            "a size cannot come from float arithmetic: pass it as a parameter"
+        );
         Ok(())
     }
 
@@ -161,8 +181,9 @@ impl Checker<'_> {
     }
 
     fn transfer(&mut self, transfer: &Transfer, span: Span) -> Result<()> {
-        self.vector_place(transfer.destination)?;
-        self.vector_place(transfer.source)?;
+        let most = if transfer.take.is_some() { limits::LANES } else { limits::TRANSFER_LANES };
+        self.one_slice(transfer.destination, most)?;
+        self.one_slice(transfer.source, most)?;
         self.global_to_shared("cp.async", transfer.destination, transfer.source)?;
         let [to, from] = [transfer.destination, transfer.source].map(|place| self.pool.bits(&self.pool[place]));
         require!(to == from, span, "the destination has {to} bits and the source has {from}");
@@ -172,7 +193,7 @@ impl Checker<'_> {
 
     fn whole_warpgroups(&self, span: Span) -> Result<()> {
         require!(
-            self.header.threads() % Wgmma::THREADS == 0,
+            self.header.threads().is_multiple_of(Wgmma::THREADS),
             span,
             "`wgmma` needs a block of a multiple of 128 threads"
         );
@@ -213,7 +234,7 @@ impl Checker<'_> {
         );
         match place.subscripts[..] {
             [.., Subscript { len: Some(rows), .. }, Subscript { len: Some(depth @ (16 | 32 | 48 | 64)), .. }]
-                if place.shape().count() == 2 =>
+                if place.shape().count() == 2 && rows > 0 =>
             {
                 Ok((kind, rows, depth))
             }
@@ -228,6 +249,7 @@ impl Checker<'_> {
         for id in [tile.destination, tile.source] {
             let (lanes, span) = (self.place(id)?.lanes, self.pool.places.span(id));
             Error::check_limit(span, "the number of elements in a tile", lanes.into(), limits::TILE_ELEMENTS)?;
+            require!(lanes > 0, span, "a tile needs at least one element");
             require!(self.pool[id].run.is_none(), span, "a tile operation takes regions, not runs");
             let is_local = self.pool.space(self.pool[id].buffer) == Space::Local;
             require!(!is_local, span, "the whole block runs a tile operation, so it cannot take a `local` buffer");
@@ -241,8 +263,11 @@ impl Checker<'_> {
             let ty = Type { kind: from.kind(), lanes: 1 };
             (self.symbol_types[left.index()], self.symbol_types[right.index()]) = (ty, ty);
             self.expect(body, ty)?;
-            let has_effects = self.pool.any_expr(body, &mut |node| node.is_collective());
-            require!(!has_effects, self.pool.exprs.span(body), "an operator cannot hold a warp operation");
+            // How often it runs, and in which threads, is not fixed.
+            let has_effects = self.pool.any_expr(body, &mut |node| {
+                node.is_collective() || matches!(node, Expr::Access(Access::Atomic(_), ..))
+            });
+            require!(!has_effects, self.pool.exprs.span(body), "an operator cannot hold an atomic or a warp operation");
         }
         match tile.kind {
             TileKind::Reduce(_) => _ = wanted.pop(),

@@ -31,8 +31,8 @@ impl Analysis<'_> {
         self.prover.terms.with_constant(Binary::Mul, product, (bits / 4).into())
     }
 
-    /// The first lane's address modulo 16 bytes, up to a multiple of that.
-    pub(super) fn address(&mut self, place: PlaceId) -> Term {
+    /// The first lane's address, up to a multiple of `bytes` and of 16 bytes.
+    pub(super) fn address(&mut self, place: PlaceId, bytes: u32) -> Term {
         let place = self.b[place].clone();
         let mut parts = SmallVec::<[Term; 4]>::new();
         for id in self.b.ancestry(place.buffer).collect::<SmallVec<[_; 4]>>() {
@@ -49,7 +49,7 @@ impl Analysis<'_> {
         }
         parts.extend(self.subscript_offsets(&place));
         let terms = &mut self.prover.terms;
-        parts.retain(|part| terms.known(*part).zeros < 5);
+        parts.retain(|part| terms.known(*part).zeros <= bytes.max(16).ilog2());
         parts.into_iter().fold(Term::ZERO, |sum, part| terms.binary(Binary::Add, sum, part))
     }
 }

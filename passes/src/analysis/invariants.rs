@@ -39,7 +39,10 @@ pub(super) struct Loop {
     pub counter: Option<(Term, [Term; 3])>,
     /// What holds when a round begins.
     pub goes_round: Term,
+    /// Every value that the loop changes. A guess may mention any of them.
     pub carried: Vec<Carried>,
+    /// Those that guesses are made for.
+    pub studied: Vec<Carried>,
     /// What a round has tested by its end.
     pub tests: Term,
 }
@@ -90,7 +93,7 @@ impl Analysis<'_> {
     fn drop_irrelevant_vars(&mut self, goals: &[Term]) {
         let terms = &mut self.prover.terms;
         let mut roots = goals.iter().copied().chain(self.loops.iter().map(|it| it.goes_round)).collect_vec();
-        let mut others = self.loops.iter().flat_map(|it| &it.carried).collect_vec();
+        let mut others = self.loops.iter().flat_map(|it| &it.studied).collect_vec();
         while !roots.is_empty() {
             let used: FxHashSet<Term> = terms.subterms(&roots, usize::MAX).into_iter().collect();
             let is_needed = |var: &mut &Carried| {
@@ -100,7 +103,7 @@ impl Analysis<'_> {
             roots = others.extract_if(.., is_needed).flat_map(|var| [var.entry, var.next]).collect();
         }
         let others: FxHashSet<Term> = others.iter().map(|var| var.head).collect();
-        self.loops.iter_mut().for_each(|it| it.carried.retain(|var| !others.contains(&var.head)));
+        self.loops.iter_mut().for_each(|it| it.studied.retain(|var| !others.contains(&var.head)));
     }
 
     /// The statements that the induction rests on, for an oracle to check.
@@ -134,16 +137,16 @@ impl Loop {
     /// `totals` has what the `var`s of inner loops probably end as, and gets those of this loop.
     fn guesses(&self, terms: &mut Terms, goals: &[Term], totals: &mut FxHashMap<Term, Term>) -> Vec<Guess> {
         let mut guesses = Vec::new();
-        self.carried.iter().for_each(|&var| self.guess_from_steps(terms, var, totals, &mut guesses));
+        self.studied.iter().for_each(|&var| self.guess_from_steps(terms, var, totals, &mut guesses));
         let changing = goals.iter().copied().filter(|&goal| !self.is_fixed(terms, goal));
         let hints =
-            [self.tests].into_iter().chain(self.carried.iter().map(|var| var.next)).chain(changing).collect_vec();
+            [self.tests].into_iter().chain(self.studied.iter().map(|var| var.next)).chain(changing).collect_vec();
         for hint in
             hints.iter().flat_map(|&hint| terms.subterms(&[hint], MAX_TERMS)).unique().take(8 * MAX_TERMS).collect_vec()
         {
             self.guess_from_test(terms, hint, &mut guesses);
         }
-        for (a, b) in self.carried.iter().take(MAX_RELATED).tuple_combinations() {
+        for (a, b) in self.studied.iter().take(MAX_RELATED).tuple_combinations() {
             guesses.extend(ORDERS.map(|op| terms.compare(op, a.head, b.head)));
             for op in [Binary::Add, Binary::Sub] {
                 let (now, at_first) = (terms.exact(op, a.head, b.head), terms.exact(op, a.entry, b.entry));
@@ -151,7 +154,7 @@ impl Loop {
             }
         }
         // One counter may count what two others do between them.
-        for (a, b, c) in self.carried.iter().take(MAX_RELATED).tuple_combinations() {
+        for (a, b, c) in self.studied.iter().take(MAX_RELATED).tuple_combinations() {
             for [sum, x, y] in [[a, b, c], [b, a, c], [c, a, b]] {
                 let [sum, x, y] = [sum, x, y].map(|var| terms.exact(Binary::Sub, var.head, var.entry));
                 let both = terms.exact(Binary::Add, x, y);
@@ -223,7 +226,7 @@ impl Loop {
     fn guess_from_test(&self, terms: &mut Terms, test: Term, guesses: &mut Vec<Term>) {
         let (Node::AtMost(a, b) | Node::Equal(a, b)) = terms.node(test) else { return };
         let parts = terms.subterms(&[test], MAX_TERMS);
-        let vars = self.carried.iter().filter(|var| parts.contains(&var.head)).collect_vec();
+        let vars = self.studied.iter().filter(|var| parts.contains(&var.head)).collect_vec();
         if !vars.is_empty() && terms.known(test).newest < self.body_born {
             // A loop that runs while `a <= b` often ends one past that.
             let (above, below) = (terms.exact(Binary::Add, b, Term::ONE), terms.exact(Binary::Sub, b, Term::ONE));

@@ -99,6 +99,7 @@ pub struct Analysis<'k> {
     /// By buffer parameter.
     bases: Vec<Term>,
     loops: Vec<invariants::Loop>,
+    opaque: FxHashMap<values::Opaque, Term>,
     /// The facts where the walk is.
     here: Context,
 }
@@ -122,13 +123,15 @@ impl<'k> Analysis<'k> {
             grid: [Term::ONE; 3],
             bases: Vec::new(),
             loops: Vec::new(),
+            opaque: FxHashMap::default(),
             here: Context::default(),
         };
+        this.prover.terms.reserve(kernel.exprs.len() / 8);
         this.header();
         this.contract = this.here;
         this.suggest_launches();
         this.walk(kernel.body());
-        this.sites.sort_by_key(|site| kernel.places.span(site.place).start);
+        this.sites.sort_by_cached_key(|site| kernel.places.span(site.place).start);
         this.find_invariants();
         this
     }

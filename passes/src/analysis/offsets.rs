@@ -22,8 +22,8 @@ impl Analysis<'_> {
         let term = self.term(expr);
         let known = self.prover.terms.known(term);
         // `exact` must not reach into an expression that means its wrapped value.
-        let must_wrap =
-            self.b.ring_node(expr).is_some() && (known.may_wrap || self.prover.terms.as_constant(term).is_some());
+        let unwrapped = self.exact(expr);
+        let must_wrap = !self.prover.terms.range(unwrapped).is_within(Interval::I64);
         let expr = if must_wrap { self.b.apply(Op::Cast(Scalar::I64), &[expr]) } else { expr };
         Amount { expr, bound: known.range.magnitude() }
     }

@@ -56,7 +56,8 @@ impl Analysis<'_> {
                     self.learn_that(size, Compare::Ge, Term::ZERO);
                 }
                 Clause::Storage(buffer) => {
-                    let base = self.unknown(Origin::Base(buffer), Interval::new(0, 15), 0);
+                    let base =
+                        self.unknown(Origin::Base(buffer), Interval::new(0, i128::from(limits::TESTED_ALIGN) - 1), 0);
                     self.bases.push(base);
                     self.limit_size(&kernel[buffer]);
                 }
@@ -110,7 +111,8 @@ impl Analysis<'_> {
 
     /// Returns whether a thread can come out at the end.
     pub(super) fn walk(&mut self, block: &Block) -> bool {
-        deep(|| block.iter().fold(true, |goes_on, stmt| self.stmt(stmt) && goes_on))
+        // What follows a `return` has sites too, so every statement is visited.
+        deep(|| block.iter().filter(|stmt| !self.stmt(stmt)).count() == 0)
     }
 
     fn stmt(&mut self, stmt: &Stmt) -> bool {
@@ -254,8 +256,8 @@ impl Analysis<'_> {
         if !vars.is_empty() {
             self.learn(ends);
             // A vector's term stands for any lane, which no invariant could follow.
-            let mut is_scalar = vars.iter().map(|&var| self.kernel.symbol_type(var).lanes == 1);
-            carried.retain(|_| is_scalar.next() == Some(true));
+            let scalars = vars.iter().zip(&carried).filter(|(var, _)| self.kernel.symbol_type(**var).lanes == 1);
+            let studied = scalars.map(|(_, &carried)| carried).collect();
             let tests = self.prover.facts_since(back, head);
             let counter = position.zip(bounds);
             self.loops.push(Loop {
@@ -268,6 +270,7 @@ impl Analysis<'_> {
                 counter,
                 goes_round,
                 carried,
+                studied,
                 tests,
             });
         }

@@ -8,6 +8,9 @@ use tileguard_ir::*;
 use super::{Analysis, Origin, Usage};
 use crate::prover::{Interval, Term};
 
+/// An operator, and for each operand its literal value or its name.
+pub(super) type Opaque = (Op, Vec<Result<(i64, Kind), SymbolId>>);
+
 impl Analysis<'_> {
     /// The term of an expression of the kernel, or of a new one made of those with pure integer operators.
     pub fn term(&mut self, expr: ExprId) -> Term {
@@ -25,7 +28,8 @@ impl Analysis<'_> {
             Expr::Builtin(builtin, axis) => self.builtin(builtin, axis),
             Expr::Apply(op, ref operands) => {
                 let operands = Exprs::from_slice(operands);
-                deep(|| self.apply(op, &operands))
+                let fresh = deep(|| self.apply(op, &operands));
+                self.opaque_key(expr, op, &operands).map_or(fresh, |key| *self.opaque.entry(key).or_insert(fresh))
             }
             Expr::Access(access, place, _) => deep(|| self.access(expr, access, place)),
             Expr::Let { symbol, value, body } => deep(|| {
@@ -35,6 +39,26 @@ impl Analysis<'_> {
         };
         self.set_term(expr, term);
         term
+    }
+
+    /// Whether the prover cannot see through a node of the kernel, and so makes an unknown of each use of it.
+    pub(crate) fn is_opaque(&self, node: &Expr) -> bool {
+        let Expr::Apply(op, operands) = node else { return false };
+        matches!(op, Op::Bitcast(..) | Op::Lanes(_) | Op::Vector)
+            || operands.iter().any(|&it| matches!(self.kernel.type_of(it).kind, Kind::Float(_)))
+    }
+
+    /// Tells apart the opaque integers that are exact functions of `let`s and literals, and so have one value. Float
+    /// arithmetic is not among them, since one use of it may be fused and another not.
+    fn opaque_key(&self, expr: ExprId, op: Op, operands: &[ExprId]) -> Option<Opaque> {
+        let kernel = self.kernel;
+        let is_integer = expr.index() < kernel.exprs.len() && matches!(kernel.type_of(expr), Type::INT | Type::BOOL);
+        (is_integer && !op.is_collective() && self.is_opaque(&kernel[expr])).then_some(())?;
+        let operand = |&operand: &ExprId| match kernel[operand] {
+            Expr::Name(symbol) => (!kernel[symbol].mutable).then_some(Err(symbol)),
+            _ => kernel.literal(operand).map(|bits| Ok((bits, kernel.type_of(operand).kind))),
+        };
+        Some((op, operands.iter().map(operand).collect::<Option<_>>()?))
     }
 
     /// Says that a new expression has a known value.
@@ -83,7 +107,7 @@ impl Analysis<'_> {
             self.term(operand);
         }
         if let Access::Aligned(bytes) | Access::Misalignment(bytes) = access {
-            let (address, element) = (self.address(place), self.b[self.b[place].buffer].element);
+            let (address, element) = (self.address(place, bytes), self.b[self.b[place].buffer].element);
             let terms = &mut self.prover.terms;
             let excess = terms.with_constant(Binary::Rem, address, i64::from(bytes) * 2);
             return match access {
@@ -112,7 +136,7 @@ impl Analysis<'_> {
         term
     }
 
-    fn exact(&mut self, expr: ExprId) -> Term {
+    pub(super) fn exact(&mut self, expr: ExprId) -> Term {
         // The emitter may still ask for the wrapped value of a part.
         let wrapped = self.term(expr);
         let Some((op, a, b)) = self.b.ring_node(expr) else { return wrapped };

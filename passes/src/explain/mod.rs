@@ -9,7 +9,7 @@ pub use suggest::Suggestion;
 use tileguard_ir::interp::Illegal;
 use tileguard_ir::*;
 
-use crate::analysis::{Analysis, Rule, Usage};
+use crate::analysis::{Analysis, Obligation, Rule, Usage};
 
 /// A launch that was replayed, and the illegal access that it made.
 #[derive(Clone, Debug)]
@@ -23,7 +23,7 @@ pub struct Witness {
 #[derive(Clone, Debug)]
 pub enum Verdict {
     Proved,
-    Unsafe(Witness),
+    Unsafe(Box<Witness>),
     Unknown,
 }
 
@@ -53,22 +53,16 @@ impl Report {
 pub fn check(kernel: &Kernel) -> Result<Report> {
     let mut analysis = Analysis::new(kernel);
     let (verdicts, sites) = (analysis.verdicts()?, analysis.sites.clone());
-    let open: Vec<_> = sites
-        .iter()
-        .zip(&verdicts)
-        .map(|(&site, &is_proved)| if is_proved { Vec::new() } else { analysis.open_obligations(site) })
-        .collect();
+    let obligations =
+        |(&site, is_proved): (_, bool)| if is_proved { Vec::new() } else { analysis.open_obligations(site) };
+    let open: Vec<Vec<Obligation>> = sites.iter().zip(verdicts.iter().copied()).map(obligations).collect();
     let witnesses = witness::find(&mut analysis, &open);
-    let report =
-        |(site, is_proved, open, witness): (&crate::analysis::Site, bool, &Vec<_>, Option<Witness>)| SiteReport {
-            place: site.place,
-            usage: site.usage,
-            verdict: if is_proved { Verdict::Proved } else { witness.map_or(Verdict::Unknown, Verdict::Unsafe) },
-            open: open
-                .iter()
-                .map(|it: &crate::analysis::Obligation| (it.condition.rule, analysis.b.show(it.condition.test)))
-                .collect(),
-        };
-    let sites = itertools::izip!(&sites, verdicts, &open, witnesses).map(report).collect();
-    Ok(Report { sites, suggestion: suggest::suggest(&mut analysis, &open.concat()) })
+    let mut reports = Vec::new();
+    for (site, is_proved, open, witness) in itertools::izip!(sites, verdicts, &open, witnesses) {
+        let verdict =
+            if is_proved { Verdict::Proved } else { witness.map(Box::new).map_or(Verdict::Unknown, Verdict::Unsafe) };
+        let open = open.iter().map(|it| (it.condition.rule, analysis.b.show(it.condition.test))).collect();
+        reports.push(SiteReport { place: site.place, usage: site.usage, verdict, open });
+    }
+    Ok(Report { sites: reports, suggestion: suggest::suggest(&mut analysis, &open.concat()) })
 }

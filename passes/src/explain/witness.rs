@@ -9,7 +9,7 @@ use tileguard_ir::*;
 
 use super::Witness;
 use crate::analysis::{Analysis, Obligation, Origin};
-use crate::prover::{Budget, Context, Model, Term};
+use crate::prover::{Budget, Context, Model, Prover, Term};
 
 /// Interpreter steps for one replay, and for all of one kernel.
 const REPLAY_STEPS: u64 = 20_000_000;
@@ -108,7 +108,7 @@ impl Finder<'_, '_> {
         let mut model = prover.counterexample(context, goal, Budget::FULL)?;
         let groups = std::iter::once(&params[..]).chain(params.chunks(1));
         for group in groups {
-            let magnitude = |model: &mut Model, prover: &crate::prover::Prover| {
+            let magnitude = |model: &mut Model, prover: &Prover| {
                 group
                     .iter()
                     .filter_map(|&param| model.value(&prover.terms, param))
@@ -117,7 +117,7 @@ impl Finder<'_, '_> {
                     .unwrap_or(0)
                     .min(i64::MAX.into())
             };
-            let limited = |prover: &mut crate::prover::Prover, limit: i128| {
+            let limited = |prover: &mut Prover, limit: i128| {
                 itertools::iproduct!(group, [(Compare::Le, limit), (Compare::Ge, -limit)]).fold(
                     context,
                     |context, (&param, (op, end))| {

@@ -2,7 +2,7 @@
 
 use tileguard_ir::*;
 
-use super::plan::Plan;
+use super::plan::{Plan, Purpose};
 use super::rewriter::{Lets, Rewriter, Scope};
 use crate::prover::Context;
 
@@ -46,7 +46,7 @@ impl Rewriter<'_, '_> {
     /// The safe reading of a load or an atomic whose operands can be repeated.
     pub(super) fn read(&mut self, context: Context, access: Access, place: &Place, values: &[Lanes]) -> ExprId {
         let lane = self.a.b.lane_type(place);
-        let plan = self.plan(context, place, if access == Access::Load { 4 } else { lane.bits() });
+        let plan = self.plan(context, place, if access == Access::Load { Purpose::Load } else { Purpose::Atomic });
         let result = self.write_read(&plan, access, (lane, place.lanes()), values);
         // With no access left, nothing else would say which float type the fill has.
         let is_only_literals = !self.a.b.any_expr(result, &mut |node| matches!(node, Expr::Access(Access::Load, ..)));
@@ -61,6 +61,10 @@ impl Rewriter<'_, '_> {
                 self.a.b.access(access, place, &values)
             }
             Plan::Outside(place) => self.outside(place, true),
+            Plan::Shifted { words, shift } => {
+                let words = self.write_read(words, access, (lane, lanes), values);
+                self.a.b.apply(Op::Lanes(lanes), &[words, *shift])
+            }
             Plan::Branch { test, then, otherwise, .. } => {
                 let then = self.write_read(then, access, (lane, lanes), values);
                 let otherwise = match &**otherwise {
@@ -122,7 +126,7 @@ impl Rewriter<'_, '_> {
         let (kernel, site) = (self.a.kernel, name_and_span(self.a.kernel, id));
         let place = self.repeatable_place(id, &mut Scope::Statement);
         let context = self.context_of(id);
-        let plan = self.plan(context, &place, 4);
+        let plan = self.plan(context, &place, Purpose::Store);
         // A value that only loads need not be evaluated for a dropped store, and the guard may cover its loads too.
         if let Plan::Branch { test, facts, then, otherwise } = &plan
             && let (Plan::Whole(_), Plan::Outside(_)) = (&**then, &**otherwise)
@@ -150,6 +154,7 @@ impl Rewriter<'_, '_> {
                 self.a.b.push(StmtKind::Store(place, value));
             }
             Plan::Outside(place) => self.drop_write(place),
+            Plan::Shifted { .. } => unreachable!("only a load is shifted"),
             Plan::Branch { test, then, otherwise, .. } => {
                 self.branch(
                     *test,

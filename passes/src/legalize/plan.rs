@@ -5,9 +5,25 @@ use tileguard_ir::*;
 use super::rewriter::{Guard, Rewriter};
 use crate::prover::{Budget, Context, Term};
 
+/// The narrowest load that is worth a shift.
+const WORD_BITS: u32 = 32;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Purpose {
+    Load,
+    Store,
+    /// Cannot be split below one lane.
+    Atomic,
+}
+
 pub(super) enum Plan {
     /// One access, which is legal here.
     Whole(Place),
+    /// The lanes of a wider load, from the one at `shift` on.
+    Shifted {
+        words: Box<Plan>,
+        shift: ExprId,
+    },
     /// No element of it is inside.
     Outside(Place),
     /// Consecutive parts, each with its size in bits. `lane` is their lane type.
@@ -33,15 +49,14 @@ pub(super) fn chunks(mut bits: u32) -> impl Iterator<Item = u32> {
 }
 
 impl Rewriter<'_, '_> {
-    /// `smallest` is the size in bits below which the access cannot be split.
-    pub(super) fn plan(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+    pub(super) fn plan(&mut self, context: Context, place: &Place, purpose: Purpose) -> Plan {
         let (bits, lane_bits) = (self.a.b.bits(place), self.a.b.lane_type(place).bits());
         if self.observer.options.each_element && place.lanes() > 1 {
             let sizes = std::iter::repeat_n(lane_bits, place.lanes() as usize);
-            return self.split(place, sizes, |this, lane| this.plan(context, lane, smallest));
+            return self.split(place, sizes, |this, lane| this.plan(context, lane, purpose));
         }
         if !self.a.has_legal_size(place, false) {
-            return self.split(place, chunks(bits), |this, part| this.plan(context, part, smallest));
+            return self.split(place, chunks(bits), |this, part| this.plan(context, part, purpose));
         }
         let bounds = self.a.bounds(place, None);
         let guard = self.guard(context, bounds);
@@ -52,16 +67,16 @@ impl Rewriter<'_, '_> {
             self.a.prover.terms.range(goal).hi == 0 || (!is_one_element && self.never_passes(context, &guard));
         let is_indivisible = is_one_element || guard.tests.is_empty() || self.is_all_or_nothing(context, place, &guard);
         let outside = |this: &mut Self| {
-            if is_indivisible { Plan::Outside(place.clone()) } else { this.plan_straddle(context, place, smallest) }
+            if is_indivisible { Plan::Outside(place.clone()) } else { this.plan_straddle(context, place, purpose) }
         };
         if never_passes {
             return outside(self);
         }
-        self.branch_plan(guard, |this, inside| this.plan_inside(inside, place, smallest), outside)
+        self.branch_plan(guard, |this, inside| this.plan_inside(inside, place, purpose), outside)
     }
 
     /// Plans a vector lane by lane. What all lanes need is tested once, which also skips a vector that is far outside.
-    fn plan_straddle(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+    fn plan_straddle(&mut self, context: Context, place: &Place, purpose: Purpose) -> Plan {
         let sizes = std::iter::repeat_n(self.a.b.lane_type(place).bits(), place.lanes() as usize);
         let overlaps = if self.observer.watches(&self.a.b, place) || place.lanes() < 4 {
             Default::default()
@@ -69,32 +84,41 @@ impl Rewriter<'_, '_> {
             self.a.overlaps(place)
         };
         let guard = self.guard(context, overlaps);
-        let lanes =
-            |this: &mut Self, context| this.split(place, sizes, |this, lane| this.plan(context, lane, smallest));
+        let lanes = |this: &mut Self, context| this.split(place, sizes, |this, lane| this.plan(context, lane, purpose));
         self.branch_plan(guard, lanes, |_| Plan::Outside(place.clone()))
     }
 
     /// Plans an access of a legal size whose elements are all inside.
-    fn plan_inside(&mut self, context: Context, place: &Place, smallest: u32) -> Plan {
+    fn plan_inside(&mut self, context: Context, place: &Place, purpose: Purpose) -> Plan {
         let (bits, lane_bits) = (self.a.b.bits(place), self.a.b.lane_type(place).bits());
         let contiguous = self.a.contiguous(place);
         let guard = self.guard(context, contiguous);
         let lanes = |this: &mut Self| {
             let sizes = std::iter::repeat_n(lane_bits, place.lanes() as usize);
-            this.split(place, sizes, |this, lane| this.plan_aligned(context, lane, lane_bits, smallest))
+            this.split(place, sizes, |this, lane| this.plan_aligned(context, lane, lane_bits, purpose))
         };
         if self.never_passes(context, &guard) {
             return lanes(self);
         }
-        self.branch_plan(guard, |this, context| this.plan_aligned(context, place, bits, smallest), lanes)
+        self.branch_plan(guard, |this, context| this.plan_aligned(context, place, bits, purpose), lanes)
     }
 
     /// Plans a contiguous access as parts of `size` bits where its address allows, and as narrower ones elsewhere.
-    fn plan_aligned(&mut self, context: Context, place: &Place, size: u32, smallest: u32) -> Plan {
+    fn plan_aligned(&mut self, context: Context, place: &Place, size: u32, purpose: Purpose) -> Plan {
         let bits = self.a.b.bits(place);
-        let aligned = self.a.aligned(place, size / 8).filter(|_| size > smallest);
+        let aligned = self
+            .a
+            .aligned(place, size / 8)
+            .filter(|_| purpose != Purpose::Atomic || size > self.a.b.lane_type(place).bits());
         let guard = self.guard(context, aligned);
-        let narrower = |this: &mut Self| this.plan_aligned(context, place, size / 2, smallest);
+        let narrower = |this: &mut Self| {
+            let parts = |this: &mut Self| this.plan_aligned(context, place, size / 2, purpose);
+            if size == WORD_BITS && purpose == Purpose::Load {
+                this.plan_shifted(context, place, parts)
+            } else {
+                parts(this)
+            }
+        };
         if self.never_passes(context, &guard) {
             return narrower(self);
         }
@@ -104,6 +128,37 @@ impl Rewriter<'_, '_> {
                 .split(place, std::iter::repeat_n(size, (bits / size) as usize), |_, part| Plan::Whole(part.clone())),
         };
         self.branch_plan(guard, parts, narrower)
+    }
+
+    /// Plans a load that is aligned to no word as the words around it, wherever those are in the buffer's storage.
+    fn plan_shifted(&mut self, context: Context, place: &Place, otherwise: impl FnOnce(&mut Self) -> Plan) -> Plan {
+        let (b, lane) = (&mut self.a.b, self.a.kernel.lane_type(place));
+        // Of shared memory, the neighbours may be unwritten or in flight.
+        if b.space(place.buffer) != Space::Global
+            || lane != b[place.buffer].element
+            || lane.bits() >= WORD_BITS
+            || b.bits(place) < 128
+        {
+            return otherwise(self);
+        }
+        let (per_word, mut around) = (WORD_BITS / lane.bits(), place.clone());
+        around.all_subscripts_mut().for_each(|subscript| subscript.len = None);
+        let (first, start) = (b.place(around.clone()), around.run.map_or_else(|| b.int(0), |run| run.at.start));
+        let shift = b.access(Access::Misalignment(WORD_BITS / 8), first, &[]);
+        around.run = Some(Run {
+            lane,
+            at: Subscript { start: b.binary(Binary::Sub, start, shift), len: Some(place.lanes() + per_word) },
+        });
+        let bounds = self.a.bounds(&around, None);
+        let guard = self.guard(context, bounds);
+        if self.never_passes(context, &guard) {
+            return otherwise(self);
+        }
+        let words = |this: &mut Self, _| {
+            let sizes = std::iter::repeat_n(WORD_BITS, (around.lanes() / per_word) as usize);
+            Plan::Shifted { words: Box::new(this.split(&around, sizes, |_, word| Plan::Whole(word.clone()))), shift }
+        };
+        self.branch_plan(guard, words, otherwise)
     }
 
     fn branch_plan(

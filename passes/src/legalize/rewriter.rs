@@ -302,7 +302,7 @@ impl<'k, 'o> Rewriter<'k, 'o> {
             nodes += 1;
             match node {
                 Expr::Access(..) | Expr::Let { .. } | Expr::Apply(Op::Trap, _) => true,
-                node => node.is_collective() || nodes > MAX_REPEATED_NODES,
+                node => node.is_collective() || self.a.is_opaque(node) || nodes > MAX_REPEATED_NODES,
             }
         });
         if needs_name { self.rewrite_and_name(expr, name, scope) } else { expr }

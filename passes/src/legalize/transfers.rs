@@ -3,10 +3,13 @@
 use tileguard_ir::*;
 
 use super::accesses::{Lanes, constant, name_and_span};
-use super::plan::chunks;
+use super::plan::{Purpose, chunks};
 use super::rewriter::{Guard, Rewriter, Scope};
 use crate::analysis::{Condition, Conditions, Rule, Usage};
-use crate::prover::{Budget, Context};
+use crate::prover::{Budget, Context, Interval};
+
+/// A transfer of more 16-byte copies than this becomes a loop.
+const MAX_UNROLLED_COPIES: u32 = 4;
 
 /// A transfer whose operands can be repeated.
 #[derive(Clone)]
@@ -35,17 +38,17 @@ impl Rewriter<'_, '_> {
         let live = transfer.zero_unless.map(|live| self.repeatable(live, "live", scope));
         let whole = Move { to, from, form: transfer.form, take, live, original: *transfer };
         let context = self.context_of(transfer.source);
-        if self.observer.options.each_element {
-            return self.synchronous(context, &whole);
-        }
+
         if self.a.has_legal_size(&whole.from, true) {
             return self.guard_destination(context, &whole);
         }
-        if take.is_some() {
+        if take.is_some() && whole.from.lanes() > 0 {
             return self.synchronous(context, &whole);
         }
-        let mut first_bit = 0;
-        for bits in chunks(self.a.b.bits(&whole.from)) {
+        let total = self.a.b.bits(&whole.from);
+        let mut first_bit =
+            if total / 128 > MAX_UNROLLED_COPIES { self.copy_in_loop(context, &whole, total / 128) } else { 0 };
+        for bits in chunks(total - first_bit) {
             let part = self.part(&whole, first_bit, bits);
             if bits >= 32 {
                 self.guard_destination(context, &part)
@@ -56,6 +59,25 @@ impl Rewriter<'_, '_> {
         }
     }
 
+    /// Copies the first so many times 16 bytes. Returns their bits.
+    fn copy_in_loop(&mut self, context: Context, whole: &Move, count: u32) -> u32 {
+        let symbol = self.a.b.symbol("chunk", false, None);
+        let (chunk, value) =
+            (self.a.b.expr(Expr::Name(symbol)), self.a.prover.terms.unknown(Interval::new(0, (count - 1).into()), 0));
+        self.a.set_term(chunk, value);
+        let mut part = self.part(whole, 0, 128);
+        for subscript in part.to.all_subscripts_mut().chain(part.from.all_subscripts_mut()) {
+            if let Some(lanes) = subscript.len {
+                let distance = self.a.b.binary_int(Binary::Mul, chunk, lanes.into());
+                subscript.start = self.a.b.binary(Binary::Add, subscript.start, distance);
+            }
+        }
+        let (start, end, body) =
+            (self.a.b.int(0), self.a.b.int(count.into()), self.nested(|this| this.guard_destination(context, &part)));
+        self.a.b.push(StmtKind::For(Counter { symbol, start, end, step: None }, body));
+        count * 128
+    }
+
     fn part(&mut self, whole: &Move, first_bit: u32, bits: u32) -> Move {
         let [to, from] = [&whole.to, &whole.from].map(|place| self.a.piece(place, first_bit, bits));
         Move { to, from, form: TransferForm::Regions, ..whole.clone() }
@@ -63,6 +85,9 @@ impl Rewriter<'_, '_> {
 
     /// A predicate would still write zeros, so a destination that is not proved needs a real branch.
     fn guard_destination(&mut self, context: Context, it: &Move) {
+        if self.observer.options.each_element {
+            return self.synchronous(context, it);
+        }
         let bounds = self.a.bounds(&it.to, None);
         let guard = self.guard(context, bounds);
         match self.test_of(&guard) {
@@ -254,7 +279,7 @@ impl Rewriter<'_, '_> {
         let value = self.name(value, to.kind(), "value", &mut Scope::Statement);
         self.observer.site = name_and_span(kernel, it.original.destination);
         self.a.b.span = self.observer.site.1;
-        let plan = self.plan(context, &it.to, 4);
+        let plan = self.plan(context, &it.to, Purpose::Store);
         self.write_store(&plan, (to, it.to.lanes()), Lanes::all(value, it.to.lanes()));
         self.a.b.span = span;
     }

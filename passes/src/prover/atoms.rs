@@ -18,6 +18,7 @@ pub type Factors = SmallVec<[Var; 4]>;
 
 /// An atom whose value is a function that rows cannot state.
 #[derive(Clone)]
+#[expect(clippy::large_enum_variant, reason = "a problem has only a few")]
 pub enum Function {
     BitAnd { x: Linear, y: Linear, result: Linear },
     PowerOfTwo { exponent: Linear, result: Var },

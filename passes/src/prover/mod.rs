@@ -130,42 +130,10 @@ impl Prover {
         if let Some(&answer) = self.answers.get(&(context, goal)) {
             return answer;
         }
-        let t0 = std::time::Instant::now(); //TMP
-        let o = self.search(context, goal, budget); //TMP
-        if std::env::var("TR").is_ok() {
-            eprintln!(
-                "Q {} {} b{} f{} {}",
-                t0.elapsed().as_micros(),
-                match &o {
-                    Outcome::Impossible => "proved",
-                    Outcome::GaveUp => "gaveup",
-                    _ => "example",
-                },
-                budget.0,
-                self.all_facts(context).len(),
-                self.dbg(goal, 7)
-            );
-        } //TMP
-        let answer = matches!(o, Outcome::Impossible);
+        let answer = matches!(self.search(context, goal, budget), Outcome::Impossible);
         self.answers.insert((context, goal), answer);
         answer
     }
-
-    fn dbg(&self, t: Term, d: u32) -> String {
-        match self.terms.node(t) {
-            Node::Const(v) => v.to_string(),
-            Node::Unknown(u) => format!("u{u}"),
-            _ if d == 0 => "..".into(),
-            n => format!(
-                "{}({})",
-                match n {
-                    Node::Wrapping(o, ..) | Node::Exact(o, ..) => format!("{o:?}"),
-                    n => format!("{n:?}").split('(').next().unwrap().to_string(),
-                },
-                self.terms.operands(t).iter().map(|&o| self.dbg(o, d - 1)).collect::<Vec<_>>().join(",")
-            ),
-        }
-    } //TMP
 
     pub fn refutes(&mut self, context: Context, goal: Term, budget: Budget) -> bool {
         let denial = self.terms.not(goal);

@@ -144,8 +144,8 @@ impl Search<'_> {
             let mend = match relax(&system, &mut self.budget)? {
                 _ if !self.budget.spend(4 + case.choices.len()) => Mend::Done(Outcome::GaveUp),
                 Relaxation::GaveUp => Mend::Done(Outcome::GaveUp),
-Relaxation::Gap(form, below, point) => self.mend(case, &system, &point, Some((form, below)))?,
-Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
+                Relaxation::Gap(form, below, point) => self.mend(case, &system, &point, Some((form, below)))?,
+                Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
             };
             if !matches!(mend, Mend::Again) {
                 return Ok(mend);
@@ -234,7 +234,13 @@ Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
     }
 
     /// With a `gap`, the point only nearly solves the linear part.
-    fn mend(&mut self, case: &mut Case, system: &System, point: &[i128], gap: Option<(Linear, i128)>) -> Result<Mend, Contradiction> {
+    fn mend(
+        &mut self,
+        case: &mut Case,
+        system: &System,
+        point: &[i128],
+        gap: Option<(Linear, i128)>,
+    ) -> Result<Mend, Contradiction> {
         if let Some(values) = self.example(case, point) {
             return Ok(Mend::Done(Outcome::Example(values)));
         }
@@ -247,7 +253,13 @@ Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
         case.choices.iter().flat_map(|choice| choice.iter()).for_each(|part| part.mark_variables(&mut is_used));
         let is_wrong = |&var: &Var| is_used[var] && true_value(&self.atoms.factors[var], point) != Some(point[var]);
         let wrong: Vec<Var> = (0..point.len()).filter(is_wrong).collect();
-        let mut products = Products { atoms: &mut self.atoms, rows: &case.system.rows, bounds: &system.bounds, is_used: &is_used, point };
+        let mut products = Products {
+            atoms: &mut self.atoms,
+            rows: &case.system.rows,
+            bounds: &system.bounds,
+            is_used: &is_used,
+            point,
+        };
         let is_due = !wrong.is_empty() && !std::mem::replace(&mut case.has_substituted, true);
         let mut rows = if is_due { products.by_substitution(&self.unknowns) } else { Vec::new() };
         rows.retain(|row| !case.products.contains(row));
@@ -279,7 +291,9 @@ Relaxation::Point(point) => self.mend(case, &system, &point, None)?,
         }
         if let Some((form, below)) = gap {
             return Ok(match narrow_partner(system, &form).filter(|_| case.splits >= 2) {
-                Some(var) => split_at(&Linear::term(var, 1), point[var].clamp(system.bounds[var].lo, system.bounds[var].hi)),
+                Some(var) => {
+                    split_at(&Linear::term(var, 1), point[var].clamp(system.bounds[var].lo, system.bounds[var].hi))
+                }
                 None => Mend::Split([at_most(&form, below), at_least(&form, below + 1)].into()),
             });
         }

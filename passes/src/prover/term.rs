@@ -58,6 +58,12 @@ impl Default for Terms {
 }
 
 impl Terms {
+    /// Makes room for so many more.
+    pub fn reserve(&mut self, more: usize) {
+        self.nodes.reserve(more);
+        self.interned.reserve(more);
+    }
+
     pub fn node(&self, term: Term) -> Node {
         self.nodes[term.index()].0
     }

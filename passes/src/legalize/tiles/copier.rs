@@ -124,7 +124,7 @@ impl<'a> Copier<'a> {
     /// Whatever the pitch is, that holds for rows that are a multiple of that many apart.
     fn row_like_all(&self, b: &mut Builder, lanes: u32) -> Option<ExprId> {
         let first_pass = b.int(0);
-        (self.threads % (self.across * lanes) == 0 && self.from.axes().len() <= 2)
+        (self.threads.is_multiple_of(self.across * lanes) && self.from.axes().len() <= 2)
             .then(|| self.row_and_vector(b, first_pass)[0])
     }
 

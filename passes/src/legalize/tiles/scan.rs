@@ -10,6 +10,9 @@ use super::super::rewriter::Rewriter;
 use super::{Region, fixed_buffer, multiply_add, named, repeat, thread_index, when, widest_vector};
 use crate::prover::Context;
 
+/// Warps trade totals through shared memory only in a kernel that is well below the limit of every target.
+const ROOMY_SHARED_BYTES: u64 = 144 << 10;
+
 /// The result over some neighbouring elements.
 #[derive(Clone, Copy)]
 struct Partial {
@@ -60,7 +63,11 @@ impl Rewriter<'_, '_> {
         let lanes = if self.observer.wants_elements() { 1 } else { widest_vector(width, element).min(share).min(8) };
         let rows = (from.place.lanes() / width).next_power_of_two();
         // With a row for each warp, no barrier is needed.
-        let team = (width / lanes).next_power_of_two().min((active / rows).max(32)).min(active);
+        let shared = self.a.kernel.buffers.iter().filter(|(_, it)| it.storage == Storage::Own(Space::Shared));
+        let has_room =
+            shared.map(|(id, it)| self.a.kernel.fixed_layout(id).bytes(it.element)).sum::<u64>() <= ROOMY_SHARED_BYTES;
+        let team =
+            (width / lanes).next_power_of_two().min(if has_room { (active / rows).max(32) } else { 32 }).min(active);
         self.inside_or_edge(context, &[from], |this, is_inside| {
             let [row, column] = ["row", "column"].map(|name| this.a.b.symbol(name, false, None));
             let inside = (!is_inside).then(|| {
