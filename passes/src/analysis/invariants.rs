@@ -146,6 +146,7 @@ impl Loop {
         {
             self.guess_from_test(terms, hint, &mut guesses);
         }
+        self.guess_conditionally(terms, goals, &mut guesses);
         for (a, b) in self.studied.iter().take(MAX_RELATED).tuple_combinations() {
             guesses.extend(ORDERS.map(|op| terms.compare(op, a.head, b.head)));
             for op in [Binary::Add, Binary::Sub] {
@@ -187,6 +188,9 @@ impl Loop {
                 _ if self.is_fixed(terms, outcome) => bounds.push(outcome),
                 _ => {
                     let range = terms.range(outcome);
+                    // A value that goes back and forth has seen both its ends after one round.
+                    let second = terms.substitute(outcome, &mut [(var.head, var.entry)].into_iter().collect());
+                    bounds.extend(self.is_fixed(terms, second).then_some(second));
                     bounds.extend([range.lo, range.hi].map(|end| terms.constant(end as i64)));
                     bounds.extend(self.counter.iter().flat_map(|&(position, [_, end, _])| [position, end]));
                 }
@@ -220,6 +224,26 @@ impl Loop {
         let zeros = steps.iter().chain([&var.entry]).map(|&term| terms.known(term).zeros).min().unwrap_or(0);
         let powers = if steps.is_empty() { 1..=zeros.min(4) } else { zeros.clamp(1, 10)..=zeros.min(10) };
         guesses.extend(powers.map(|power| terms.is_multiple(var.head, 1 << power)));
+    }
+
+    /// What an access needs may hold only while a flag is set, or only if another round follows.
+    fn guess_conditionally(&self, terms: &mut Terms, goals: &[Term], guesses: &mut Vec<Term>) {
+        let mut escapes =
+            Vec::from_iter(self.counter.map(|(position, [_, end, _])| terms.compare(Compare::Ge, position, end)));
+        for var in self.carried.iter().take(MAX_RELATED) {
+            let is_flag = outcomes(terms, var.next).iter().all(|&it| it == var.head || terms.as_constant(it).is_some());
+            if terms.range(var.head) == Interval::BOOL {
+                escapes.extend([var.head, terms.not(var.head)]);
+            } else if is_flag {
+                escapes.push(terms.compare(Compare::Eq, var.head, var.entry));
+            }
+        }
+        let is_at_head = |goal: &Term| (self.born..self.body_born).contains(&terms.known(*goal).newest);
+        for (goal, &escape) in
+            itertools::iproduct!(goals.iter().copied().filter(is_at_head).take(MAX_RELATED).collect_vec(), &escapes)
+        {
+            guesses.push(terms.or(escape, goal));
+        }
     }
 
     /// Guesses from a comparison that the kernel makes, or that one of its accesses needs.

@@ -10,6 +10,7 @@ use tileguard_ir::interp::Illegal;
 use tileguard_ir::*;
 
 use crate::analysis::{Analysis, Obligation, Rule, Usage};
+use crate::prover::Term;
 
 /// A launch that was replayed, and the illegal access that it made.
 #[derive(Clone, Debug)]
@@ -61,7 +62,15 @@ pub fn check(kernel: &Kernel) -> Result<Report> {
     for (site, is_proved, open, witness) in itertools::izip!(sites, verdicts, &open, witnesses) {
         let verdict =
             if is_proved { Verdict::Proved } else { witness.map(Box::new).map_or(Verdict::Unknown, Verdict::Unsafe) };
-        let open = open.iter().map(|it| (it.condition.rule, analysis.b.show(it.condition.test))).collect();
+        let open = open
+            .iter()
+            .map(|it| {
+                (
+                    it.condition.rule,
+                    if it.condition.goal == Term::FALSE { "false".into() } else { analysis.b.show(it.condition.test) },
+                )
+            })
+            .collect();
         reports.push(SiteReport { place: site.place, usage: site.usage, verdict, open });
     }
     Ok(Report { sites: reports, suggestion: suggest::suggest(&mut analysis, &open.concat()) })

@@ -153,7 +153,7 @@ impl Chooser<'_, '_> {
         let mut roots = vec![goal];
         roots.extend(self.a.prover.all_facts(obligation.context));
         let parts = self.a.prover.terms.subterms(&roots, 256);
-        let in_goal = self.a.prover.terms.subterms(&[goal], 256);
+
         let sizes = parts
             .iter()
             .filter_map(|&part| self.a.prover.terms.as_constant(part))
@@ -165,7 +165,7 @@ impl Chooser<'_, '_> {
             let can_name = is_small && self.a.can_name(part, &self.names);
             let terms = &mut self.a.prover.terms;
             match terms.node(part) {
-                Node::Unknown(_) if can_name && in_goal.contains(&part) => {
+                Node::Unknown(_) if can_name => {
                     simple.extend(moduli.iter().map(|&modulus| terms.is_multiple(part, modulus)));
                     simple.extend([0, 1].map(|least| terms.compare_constant(Compare::Ge, part, least)));
                 }

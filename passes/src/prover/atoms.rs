@@ -6,9 +6,9 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tileguard_ir::Binary;
 
-use super::Interval;
 use super::interval::checked_product;
 use super::linear::{Formula, Linear, Sum, Var, gcd};
+use super::{Interval, Term};
 
 /// Products of more atoms, or polynomials of more terms, are not worked out.
 const MAX_DEGREE: usize = 6;
@@ -49,6 +49,8 @@ pub struct Atoms {
     pub ranges: Vec<Interval>,
     /// By variable, in rising order. An atom is its own only factor.
     pub factors: Vec<Factors>,
+    /// By atom, as far as known: the newest unknown that it is made of. An index is newer than the sizes that bound it.
+    pub ages: FxHashMap<Var, Term>,
     products: FxHashMap<Factors, Var>,
     pub definitions: Vec<Formula>,
     pub functions: Vec<Function>,

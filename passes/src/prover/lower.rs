@@ -45,6 +45,7 @@ impl<'a> Lowering<'a> {
         for (unknown, of) in multiples {
             let range = self.terms.range(unknown).unscaled(of);
             if let Some(form) = (!range.is_empty()).then(|| self.atoms.fresh(range, 0).scaled(of)).flatten() {
+                self.atoms.ages.insert(form.sum[0].0, unknown);
                 self.values.insert(unknown, form.clone());
                 self.unknowns.push((unknown, form));
             }
@@ -100,6 +101,13 @@ impl<'a> Lowering<'a> {
         }
         let may_go_on = self.terms.is_unknown(term) || self.budget.spend(1);
         let value = may_go_on.then(|| deep(|| self.try_value(term))).flatten().unwrap_or_else(|| self.atom(term));
+        for &(var, _) in value
+            .sum
+            .iter()
+            .filter(|_| !matches!(self.terms.node(term), Node::Wrapping(op, ..) | Node::Exact(op, ..) if op.is_ring()))
+        {
+            self.atoms.ages.entry(var).or_insert(self.terms.known(term).newest);
+        }
         self.values.insert(term, value.clone());
         value
     }

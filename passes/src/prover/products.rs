@@ -9,7 +9,7 @@ use itertools::Itertools;
 use super::atoms::{Atoms, Factors, product_range};
 use super::interval::{INFINITE, checked_product, checked_sum};
 use super::linear::{Linear, Row, Var, coefficient};
-use super::{Budget, Interval, Term};
+use super::{Budget, Interval};
 
 /// How many products one round adds, and how many variables each may bring in.
 const PER_ROUND: usize = 6;
@@ -99,11 +99,9 @@ impl Products<'_> {
 
     /// In each product, puts an index's bound in place of the index: `r < m` turns `r*n` into `m*n - n`. Flat
     /// indices need a chain of these, none of which helps by itself.
-    pub fn by_substitution(&mut self, unknowns: &[(Term, Linear)]) -> Vec<Row> {
-        // An index is made after the sizes that bound it, and any other atom after its operands.
-        let age = |var: Var| {
-            unknowns.iter().find(|(_, form)| form.sum[0].0 == var).map_or((1, var), |(term, _)| (0, term.index()))
-        };
+    pub fn by_substitution(&mut self) -> Vec<Row> {
+        let ages = self.atoms.ages.clone();
+        let age = |var: Var| (ages.get(&var).map_or(usize::MAX, |newest| newest.index()), var);
         let mut pending =
             (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1).collect_vec();
         let (mut found, mut at) = (Vec::new(), 0);
@@ -111,6 +109,22 @@ impl Products<'_> {
             let factors = self.atoms.factors[pending[at]].clone();
             at += 1;
             let Some(position) = factors.iter().position_max_by_key(|&&factor| age(factor)) else { continue };
+            // A quotient by a constant goes back to its dividend, whatever its age.
+            for (position, &quotient) in factors.iter().enumerate() {
+                let defines = |row: &&Row| {
+                    row.sum.len() <= 3
+                        && row.range.as_point().is_some()
+                        && (2..1 << 20).contains(&coefficient(&row.sum, quotient).abs())
+                };
+                let mut rest = factors.clone();
+                rest.remove(position);
+                for definition in self.rows.iter().filter(defines).flat_map(sides) {
+                    let multiplier = Linear::term(self.atoms.product_of(rest.clone()), 1);
+                    found.extend(
+                        self.atoms.product(&definition.form, &multiplier).map(|it| it.within(Interval::point(0))),
+                    );
+                }
+            }
             let (index, mut rest) = (factors[position], factors);
             rest.remove(position);
             let youngest = |row: &Row| {

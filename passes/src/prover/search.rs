@@ -261,7 +261,7 @@ impl Search<'_> {
             point,
         };
         let is_due = !wrong.is_empty() && !std::mem::replace(&mut case.has_substituted, true);
-        let mut rows = if is_due { products.by_substitution(&self.unknowns) } else { Vec::new() };
+        let mut rows = if is_due { products.by_substitution() } else { Vec::new() };
         rows.retain(|row| !case.products.contains(row));
         let broken = case.choices.iter().position(|choice| !choice.iter().any(|part| part.holds(point)));
         let (may_multiply, mut order) = (!wrong.is_empty() && case.product_rounds < MAX_PRODUCT_ROUNDS, None);
