@@ -91,11 +91,14 @@ impl<'a> Uniformity<'a> {
             }
             let had_left = *some_left;
             for inner in stmt.blocks() {
-                deep(|| self.block(inner, is_divergent || varies, some_left));
+                // One arm of an `if` does not run after the other.
+                let mut left = had_left;
+                deep(|| self.block(inner, is_divergent || varies, &mut left));
                 // A thread that left in one round is missing from the top of the next.
-                if *some_left && !had_left && !matches!(stmt.kind, StmtKind::If(..)) {
-                    deep(|| self.block(inner, is_divergent || varies, some_left));
+                if left && !had_left && !matches!(stmt.kind, StmtKind::If(..)) {
+                    deep(|| self.block(inner, is_divergent || varies, &mut left));
                 }
+                *some_left |= left;
             }
         }
     }

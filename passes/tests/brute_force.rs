@@ -120,11 +120,10 @@ fn generate(random: &mut Rng, terms: &mut Terms) -> (Vec<Term>, Vec<(Term, bool)
     (facts, goals)
 }
 
-#[test]
-fn nothing_false_is_proved_and_most_that_is_true_is() {
-    let wanted = std::env::var("TILEGUARD_OBLIGATIONS").map_or(10_000, |count| count.parse().unwrap());
-    let (mut asked, mut true_ones, mut proved) = (0, 0, 0);
-    for seed in 0.. {
+/// Asks `wanted` obligations or a few more. Returns how many were asked, how many are true and how many were proved.
+fn ask(seeds: impl Iterator<Item = u64>, wanted: usize) -> [usize; 3] {
+    let [mut asked, mut true_ones, mut proved] = [0; 3];
+    for seed in seeds {
         let mut prover = Prover::default();
         let (facts, goals) = generate(&mut Rng::with_seed(seed), &mut prover.terms);
         let context = facts.into_iter().fold(Context::default(), |context, fact| prover.assume(context, fact));
@@ -137,6 +136,17 @@ fn nothing_false_is_proved_and_most_that_is_true_is() {
             break;
         }
     }
+    [asked, true_ones, proved]
+}
+
+#[test]
+fn nothing_false_is_proved_and_most_that_is_true_is() {
+    const THREADS: usize = 16;
+    let wanted: usize = std::env::var("TILEGUARD_OBLIGATIONS").map_or(10_000, |count| count.parse().unwrap());
+    let share = |first| std::thread::spawn(move || ask((first..).step_by(THREADS), wanted.div_ceil(THREADS)));
+    let threads = (0..).take(THREADS).map(share).collect_vec();
+    let counts = threads.into_iter().map(|thread| thread.join().unwrap()).collect_vec();
+    let [asked, true_ones, proved] = [0, 1, 2].map(|at| counts.iter().map(|count| count[at]).sum::<usize>());
     println!("{asked} obligations, {true_ones} true, {proved} of those proved");
     assert!(proved * 10 >= true_ones * 9);
 }

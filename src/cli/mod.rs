@@ -61,7 +61,7 @@ enum Command {
         /// Emit the kernels as written, illegal accesses included
         #[arg(long, conflicts_with = "on_oob")]
         raw: bool,
-        /// Guard each element by itself, with no fast path, as a baseline for benchmarks
+        /// Guard each element of an unproved access by itself, with no fast path, as a baseline for benchmarks
         #[arg(long, conflicts_with = "raw")]
         each_element: bool,
         #[command(flatten)]

@@ -13,7 +13,7 @@ pub fn draw(kernel: &Kernel, access: &Illegal) -> Option<String> {
     let place = &kernel[access.place];
     let (what, first, len, size) = match (access.breach, place.run) {
         (Breach::Axis { axis, size }, run) if run.is_none() || place.subscripts.len() > 1 => {
-            (format!("axis {axis}"), access.indices[axis].into(), place.subscripts[axis].len.unwrap_or(1), size.into())
+            (format!("axis {axis}:"), access.indices[axis].into(), place.subscripts[axis].len.unwrap_or(1), size.into())
         }
         (
             Breach::Size { .. }

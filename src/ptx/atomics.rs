@@ -5,7 +5,7 @@ use tileguard_ir::*;
 use super::Emitter;
 use super::address::Address;
 use super::values::{Operands, Value};
-use super::writer::Class::{B16, B32};
+use super::writer::Class::{B16, B32, B64};
 use super::writer::Operand::Imm;
 use super::writer::{Class, Operand};
 
@@ -51,33 +51,42 @@ impl Emitter<'_, '_> {
             return old;
         }
         if let Some(name) = instruction(op, scalar) {
-            let mut operands: Operands =
-                operands.into_iter().map(|operand| self.w.in_register(class, operand)).collect();
-            let own = if scalar == Scalar::F16 { B16 } else { class };
-            if own == B16 {
-                operands[0] = self.w.op(B16, "cvt.u16.u32", &operands);
-            }
-            let old = self.w.named(
-                own,
-                format_args!("atom.{space}.{name}"),
-                format_args!("{address}, {}", itertools::join(operands, ", ")),
-            );
-            return if own == B16 { self.w.op(B32, "cvt.u32.u16", &[old]) } else { self.extract(old, 0, scalar) };
+            let old = self.atom(&name, scalar.bits(), address, &operands);
+            return self.extract(old, 0, scalar);
         }
-        let is_narrow = scalar.bits() < 32;
+        // The narrowest compare-and-swap has 16 bits.
+        let is_narrow = scalar.bits() < 16;
         let (word, bit) = if is_narrow { self.word_around(address) } else { (address.clone(), Imm(0)) };
+        let bits = if is_narrow { 32 } else { scalar.bits() };
         let (expected, retry) =
-            (self.w.named(class, format_args!("ld.volatile.{space}.{class}"), &word), self.w.label());
+            (self.w.named(class, format_args!("ld.volatile.{space}.u{bits}"), &word), self.w.label());
         self.w.place(retry);
-        let old = if is_narrow { self.extract_at(expected, bit, scalar) } else { self.w.copied(class, expected) };
+        let is_part = scalar.bits() < 32;
+        let old = if is_part { self.extract_at(expected, bit, scalar) } else { self.w.copied(class, expected) };
         let new = self.combine(op, scalar, old, &operands);
         let new = if is_narrow { self.insert(expected, bit, scalar.bits(), new) } else { new };
-        let found =
-            self.w.named(class, format_args!("atom.{space}.cas.{class}"), format_args!("{word}, {expected}, {new}"));
+        let found = self.atom(&format!("cas.b{bits}"), bits, &word, &[expected, new]);
         let has_lost = self.compare(Compare::Ne, found, expected);
         self.w.copy(expected, found);
         self.w.jump_if(has_lost, true, retry);
         old
+    }
+
+    /// One `atom` instruction. Values of 16 bits are held in registers of 32.
+    fn atom(&mut self, name: &str, bits: u32, address: &Address, operands: &[Operand]) -> Operand {
+        let class = match bits {
+            16 => B16,
+            32 => B32,
+            _ => B64,
+        };
+        let in_register = |&operand: &Operand| {
+            let held = self.w.in_register(if class == B16 { B32 } else { class }, operand);
+            if class == B16 { self.w.op(B16, "cvt.u16.u32", &[held]) } else { held }
+        };
+        let operands = itertools::join(operands.iter().map(in_register), ", ");
+        let old =
+            self.w.named(class, format_args!("atom.{}.{name}", address.space), format_args!("{address}, {operands}"));
+        if class == B16 { self.w.op(B32, "cvt.u32.u16", &[old]) } else { old }
     }
 
     /// What an atomic leaves in place of `old`.

@@ -50,3 +50,21 @@ fn verdicts_of_the_examples() {
     };
     snapshot("examples", &files("examples").into_iter().map(row).join("\n"));
 }
+
+#[test]
+fn a_16_bit_atomic_touches_only_its_own_bytes() {
+    let proved = legal(&kernel("kernel k(A: i16[1]) grid(1) block(32) { atomic_max(A[0], thread.x as i16); }"));
+    let entry = [ptx::emit(&proved, ptx::Arch::Sm80).unwrap()];
+    snapshot("atomic_16_ptx", &ptx::module(&entry));
+    assemble(&entry);
+}
+
+#[test]
+fn registers_are_capped_only_where_two_blocks_fit() {
+    let is_capped = |name: &str, arch| {
+        let proved = legal(&kernel(&std::fs::read_to_string(format!("examples/{name}.tile")).unwrap()));
+        ptx::module(&[ptx::emit(&proved, arch).unwrap()]).contains(".minnctapersm 2")
+    };
+    assert!(is_capped("gemm_mma", ptx::Arch::Sm90));
+    assert!(!is_capped("gemm_mma", ptx::Arch::Sm80) && !is_capped("gemm", ptx::Arch::Sm90));
+}

@@ -115,6 +115,23 @@ fn an_operator_never_sees_an_element_from_outside() {
     }
 }
 
+#[test]
+fn threads_may_return_after_a_tile_operation_in_a_versioned_kernel() {
+    let original = kernel(
+        "kernel k(n: i32, A: i32[n], O: i32[n]) grid(1) block(32) {
+        shared S: i32[32];
+        copy S[0 +: 32], A[0 +: 32];
+        if thread.x >= n { return; }
+        for i in 0..4 { O[thread.x * 4 + i] = S[thread.x]; }
+    }",
+    );
+    for n in [0, 5, 32, 200] {
+        let launch = || arguments(&original, &[n], |_, at| at as i64).unwrap();
+        let results = interpret(&legal(&original), &launch(), Reading::Raw);
+        assert_eq!(results.buffers, interpret(&original, &launch(), Reading::Safe).buffers);
+    }
+}
+
 /// A launch of a GEMM on small integers, and its exact result.
 pub fn product(kernel: &Kernel, [m, n, k]: [usize; 3]) -> (Arguments, Vec<i64>) {
     let random = &mut Rng::with_seed(0);

@@ -23,7 +23,7 @@ impl fmt::Display for Position {
 pub enum Breach {
     #[error("is outside axis {axis}, whose size is {size}")]
     Axis { axis: usize, size: i64 },
-    #[error("runs outside the flattened extent of {extent} elements")]
+    #[error("runs outside the buffer, whose flattened extent is {extent}")]
     Extent { extent: i128 },
     #[error("is outside the storage that the view is of")]
     Parent,

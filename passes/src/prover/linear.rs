@@ -153,6 +153,18 @@ impl Formula {
         result
     }
 
+    /// Whether it gives `var` a value in older variables, or a range of its own.
+    pub fn defines(&self, var: Var) -> bool {
+        match self {
+            Self::Row(row) => {
+                (row.sum.len() == 1 || row.range.as_point().is_some())
+                    && row.sum.last().is_some_and(|term| term.0 == var)
+            }
+            Self::All(parts) => parts.iter().any(|part| part.defines(var)),
+            Self::Any(_) => false,
+        }
+    }
+
     pub fn mark_variables(&self, is_used: &mut [bool]) {
         match self {
             Self::Row(row) => row.sum.iter().for_each(|term| is_used[term.0] = true),

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use tileguard_ir::{Binary, deep};
 
 use super::atoms::{Atoms, at_least, at_most, is_zero, within};
-use super::linear::{Formula, Linear};
+use super::linear::{Formula, Linear, Var};
 use super::{Budget, Interval, Node, Term, Terms};
 
 /// Truth values nested deeper than this count as unknown.
@@ -19,12 +19,14 @@ pub struct Lowering<'a> {
     residues: FxHashMap<Term, Linear>,
     /// Each unknown that was met, with its form.
     pub unknowns: Vec<(Term, Linear)>,
+    /// The results of the divisions that were met whose divisor is no constant.
+    pub quotients: Vec<Var>,
 }
 
 impl<'a> Lowering<'a> {
     pub fn new(terms: &'a Terms, budget: Budget) -> Self {
         let (values, residues) = Default::default();
-        Self { terms, atoms: Atoms::default(), budget, values, residues, unknowns: Vec::new() }
+        Self { terms, atoms: Atoms::default(), budget, values, residues, unknowns: Vec::new(), quotients: Vec::new() }
     }
 
     /// Writes each unknown that the facts call a multiple of `c` as `c` times an atom. Every product of it then
@@ -222,7 +224,11 @@ impl<'a> Lowering<'a> {
             op == Binary::Rem && self.terms.as_constant(b).is_some_and(|d| d > 0 && d.count_ones() == 1);
         let (x, y) = (if keeps_low_bits { self.residue(a)? } else { self.value(a) }, self.value(b));
         match op {
-            Binary::Div | Binary::CeilDiv | Binary::TruncDiv => Some(self.atoms.divide(op, &x, &y)?.0),
+            Binary::Div | Binary::CeilDiv | Binary::TruncDiv => {
+                let quotient = self.atoms.divide(op, &x, &y)?.0;
+                self.quotients.extend(quotient.sum.iter().filter(|_| y.as_constant().is_none()).map(|term| term.0));
+                Some(quotient)
+            }
             Binary::Rem => Some(self.atoms.divide(Binary::Div, &x, &y)?.1),
             Binary::TruncRem => Some(self.atoms.divide(Binary::TruncDiv, &x, &y)?.1),
             Binary::Shl => self.atoms.power_of_two(&y).and_then(|power| self.atoms.product(&x, &power)),

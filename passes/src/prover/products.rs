@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::atoms::{Atoms, Factors, product_range};
 use super::interval::{INFINITE, checked_product, checked_sum};
-use super::linear::{Linear, Row, Var, coefficient};
+use super::linear::{Formula, Linear, Row, Var, coefficient};
 use super::{Budget, Interval};
 
 /// How many products one round adds, and how many variables each may bring in.
@@ -23,6 +23,10 @@ struct Fact {
 }
 
 impl Fact {
+    fn range(&self) -> Interval {
+        if self.is_equality { Interval::point(0) } else { Interval::at_least(0) }
+    }
+
     /// A bound that comes from a type's range rarely helps.
     fn is_loose(&self) -> bool {
         self.form.constant.abs() > 1 << 14
@@ -45,6 +49,8 @@ pub struct Products<'a> {
     /// By variable: whether any row has it.
     pub is_used: &'a [bool],
     pub point: &'a [i128],
+    /// The quotients by symbols that the goal is about.
+    pub quotients: &'a [Var],
 }
 
 pub fn true_value(factors: &[Var], point: &[i128]) -> Option<i128> {
@@ -78,7 +84,7 @@ impl Products<'_> {
                 let by_x = about_y.iter().filter(|fact| fact.is_equality).map(|fact| (fact, &x_alone));
                 for (a, b) in by_y.chain(by_x).chain(signed).take_while(|_| budget.spend(1)) {
                     if let Some(cost) = self.cost_if_broken(a, b, degree + 1) {
-                        found.push((cost, a.form.clone(), b.form.clone(), a.is_equality));
+                        found.push((cost, a.form.clone(), b.form.clone(), a.range()));
                     }
                 }
             }
@@ -87,13 +93,7 @@ impl Products<'_> {
         let is_promising = |&(is_loose, new_variables, _): &(bool, usize, usize)| !is_loose && new_variables == 0;
         let has_promising = found.first().is_some_and(|best| is_promising(&best.0));
         found.retain(|candidate| is_promising(&candidate.0) == has_promising);
-        let rows = found.into_iter().filter_map(|(_, a, b, is_equality)| {
-            Some(self.atoms.product(&a, &b)?.within(if is_equality {
-                Interval::point(0)
-            } else {
-                Interval::at_least(0)
-            }))
-        });
+        let rows = found.into_iter().filter_map(|(_, a, b, range)| Some(self.atoms.product(&a, &b)?.within(range)));
         (rows.dedup().take(PER_ROUND).collect(), has_promising)
     }
 
@@ -102,28 +102,14 @@ impl Products<'_> {
     pub fn by_substitution(&mut self) -> Vec<Row> {
         let ages = self.atoms.ages.clone();
         let age = |var: Var| (ages.get(&var).map_or(usize::MAX, |newest| newest.index()), var);
-        let mut pending =
-            (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1).collect_vec();
+        let mut pending = self.used().collect_vec();
         let (mut found, mut at) = (Vec::new(), 0);
         while at < pending.len() && found.len() < MAX_SUBSTITUTIONS {
             let factors = self.atoms.factors[pending[at]].clone();
             at += 1;
             let Some(position) = factors.iter().position_max_by_key(|&&factor| age(factor)) else { continue };
-            // A quotient by a constant goes back to its dividend, whatever its age.
-            for (position, &quotient) in factors.iter().enumerate() {
-                let defines = |row: &&Row| {
-                    row.sum.len() <= 3
-                        && row.range.as_point().is_some()
-                        && (2..1 << 20).contains(&coefficient(&row.sum, quotient).abs())
-                };
-                let mut rest = factors.clone();
-                rest.remove(position);
-                for definition in self.rows.iter().filter(defines).flat_map(sides) {
-                    let multiplier = Linear::term(self.atoms.product_of(rest.clone()), 1);
-                    found.extend(
-                        self.atoms.product(&definition.form, &multiplier).map(|it| it.within(Interval::point(0))),
-                    );
-                }
+            for position in 0..factors.len() {
+                found.extend(self.by_definition(&factors, position));
             }
             let (index, mut rest) = (factors[position], factors);
             rest.remove(position);
@@ -131,45 +117,73 @@ impl Products<'_> {
                 row.sum.iter().flat_map(|term| &self.atoms.factors[term.0]).copied().max_by_key(|&it| age(it))
             };
             let is_bound = |row: &&Row| {
+                let scale = coefficient(&row.sum, index).abs();
                 row.sum.len() <= 3
-                    && row.range.as_point().is_none()
-                    && coefficient(&row.sum, index) != 0
+                    && (scale == 1 || scale > 1 && row.range.as_point().is_none())
                     && youngest(row) == Some(index)
             };
-            let bounds =
-                self.rows.iter().filter(is_bound).flat_map(sides).filter(|fact| !fact.is_loose()).collect_vec();
-            if bounds.is_empty() || product_range(&rest, self.bounds).lo < 0 {
+            let keeps_order = product_range(&rest, self.bounds).lo >= 0;
+            let is_useful = |fact: &Fact| !fact.is_loose() && (keeps_order || fact.is_equality);
+            let bounds = self.rows.iter().filter(is_bound).flat_map(sides).filter(is_useful).collect_vec();
+            if bounds.is_empty() {
                 continue;
             }
             let multiplier = Linear::term(self.atoms.product_of(rest), 1);
-            for product in bounds.iter().filter_map(|bound| self.atoms.product(&bound.form, &multiplier)).collect_vec()
-            {
+            for bound in bounds {
+                let Some(product) = self.atoms.product(&bound.form, &multiplier) else { continue };
                 let new = product
                     .sum
                     .iter()
                     .map(|term| term.0)
                     .filter(|var| self.atoms.factors[*var].len() > 1 && !pending.contains(var));
                 pending.extend(new.collect_vec());
-                found.push(product.within(Interval::at_least(0)));
+                found.push(product.within(bound.range()));
             }
         }
         found
     }
 
+    /// Multiplies the equalities about one factor by the others: those that make it a quotient by a constant, and those
+    /// whose terms then nearly all exist already.
+    fn by_definition(&mut self, factors: &Factors, position: usize) -> Vec<Row> {
+        let mut rest = factors.clone();
+        let factor = rest.remove(position);
+        let multiplier = self.atoms.product_of(rest);
+        let is_new =
+            |term: &&(Var, i128)| self.value(&self.atoms.joined(term.0, multiplier)).is_none_or(|(_, is_new)| is_new);
+        let defines = |row: &&Row| {
+            row.sum.len() <= 3
+                && row.range.as_point().is_some()
+                && match coefficient(&row.sum, factor).abs() {
+                    1 => row.sum.len() == 3 && row.sum.iter().filter(is_new).count() <= 1,
+                    scale => (2..1 << 20).contains(&scale),
+                }
+        };
+        let definitions = self.rows.iter().filter(defines).flat_map(sides).collect_vec();
+        let multiplier = Linear::term(multiplier, 1);
+        definitions
+            .iter()
+            .filter_map(|fact| Some(self.atoms.product(&fact.form, &multiplier)?.within(fact.range())))
+            .collect()
+    }
+
     /// `x - y`, for two products `x*s` and `y*s` that the point puts in an order that `x` and `y` do not have.
-    pub fn misordered(&mut self) -> Option<Linear> {
+    /// With `only_asked`, one of them has to be a quotient of the goal.
+    pub fn misordered(&mut self, only_asked: bool) -> Option<Linear> {
         let products =
-            (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1).collect_vec();
-        let factored = products.iter().tuple_combinations().map(|(&a, &b)| {
+            self.used().map(|var| (var, self.rows.iter().any(|row| coefficient(&row.sum, var) != 0))).collect_vec();
+        let factored = products.iter().tuple_combinations().filter_map(|(&(a, is_a_given), &(b, is_b_given))| {
             let (mut x, mut y, mut shared) =
                 (self.atoms.factors[a].clone(), self.atoms.factors[b].clone(), Factors::new());
             x.retain(|factor| y.iter().position(|other| other == factor).map(|at| shared.push(y.remove(at))).is_none());
-            (a, b, x, y, shared)
+            let is_quotient = |side: &Factors| matches!(side[..], [var] if self.quotients.contains(&var));
+            let is_plain = is_a_given && is_b_given || x.len() == y.len();
+            let is_asked = is_plain && (is_a_given && is_quotient(&x) || is_b_given && is_quotient(&y));
+            // Products that the problem gives and that differ least are likeliest to be two sides of one bound.
+            let rank = (!is_asked, !(is_a_given && is_b_given), x.len() + y.len(), Reverse(shared.len()));
+            (is_asked || !only_asked).then_some((rank, a, b, x, y, shared))
         });
-        // Products that differ least, and of those the longest, are likeliest to be two sides of one bound.
-        for (a, b, x, y, shared) in
-            factored.sorted_by_key(|(.., x, y, shared)| (x.len() + y.len(), Reverse(shared.len())))
-        {
+        for (_, a, b, x, y, shared) in factored.sorted_by_key(|pair| pair.0) {
             let value = |factors: &Factors| Some(self.value(factors).filter(|_| !factors.is_empty())?.0);
             let [Some(x_value), Some(y_value), Some(scale @ 1..)] = [&x, &y, &shared].map(value) else {
                 continue;
@@ -190,6 +204,18 @@ impl Products<'_> {
             }
         }
         None
+    }
+
+    /// Whether these cases decide the value or the sign of a factor. It has nothing to multiply until they are split.
+    pub fn depend_on(&self, cases: &[Formula]) -> bool {
+        self.used()
+            .flat_map(|product| &self.atoms.factors[product])
+            .any(|&factor| cases.iter().all(|case| case.defines(factor)))
+    }
+
+    /// The products that some row has.
+    fn used(&self) -> impl Iterator<Item = Var> {
+        (0..self.is_used.len()).filter(|&var| self.is_used[var] && self.atoms.factors[var].len() > 1)
     }
 
     fn facts_about(&self, var: Var) -> Vec<Fact> {

@@ -33,14 +33,16 @@ pub enum Outcome {
 pub fn refute(terms: &Terms, goal: Term, facts: &[Term], budget: Budget) -> Outcome {
     let mut lowering = Lowering::new(terms, budget);
     lowering.scale_multiples(facts);
-    let mut formulas = Vec::new();
+    let (mut formulas, mut quotients) = (Vec::new(), None);
     for (term, holds) in std::iter::once((goal, false)).chain(facts.iter().map(|&fact| (fact, true))) {
         let formula = lowering.formula(term, holds);
         formulas.push(formula);
+        quotients.get_or_insert_with(|| lowering.quotients.clone());
         formulas.extend(lowering.atoms.definitions.drain(..).rev());
     }
     let Lowering { atoms, budget, unknowns, .. } = lowering;
-    Search { terms, goal, facts, atoms, budget, unknowns, random: fastrand::Rng::with_seed(0) }
+    let quotients = quotients.unwrap_or_default();
+    Search { terms, goal, facts, atoms, budget, unknowns, quotients, random: fastrand::Rng::with_seed(0) }
         .case(Case::default(), &formulas)
 }
 
@@ -111,6 +113,8 @@ struct Search<'a> {
     atoms: Atoms,
     budget: Budget,
     unknowns: Vec<(Term, Linear)>,
+    /// The quotients by symbols that the goal is about.
+    quotients: Vec<Var>,
     random: fastrand::Rng,
 }
 
@@ -259,19 +263,22 @@ impl Search<'_> {
             bounds: &system.bounds,
             is_used: &is_used,
             point,
+            quotients: &self.quotients,
         };
         let is_due = !wrong.is_empty() && !std::mem::replace(&mut case.has_substituted, true);
         let mut rows = if is_due { products.by_substitution() } else { Vec::new() };
         rows.retain(|row| !case.products.contains(row));
         let broken = case.choices.iter().position(|choice| !choice.iter().any(|part| part.holds(point)));
+        let unsettled = case.choices.iter().position(|choice| !wrong.is_empty() && products.depend_on(choice));
+        let broken = broken.or(unsettled);
         let (may_multiply, mut order) = (!wrong.is_empty() && case.product_rounds < MAX_PRODUCT_ROUNDS, None);
-        if rows.is_empty() && may_multiply && (broken.is_none() || case.splits >= 2) {
+        if rows.is_empty() && may_multiply && (broken.is_none() || case.splits >= 2 && unsettled.is_none()) {
             let is_promising;
             (rows, is_promising) = products.against_point(&wrong, &mut self.budget);
             if !is_promising && (broken.is_some() || gap.is_some()) {
                 rows.clear();
-            } else if !is_promising {
-                order = products.misordered();
+            } else {
+                order = products.misordered(is_promising);
             }
         }
         self.assume(case, &[])?;
