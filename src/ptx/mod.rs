@@ -7,6 +7,7 @@ mod floats;
 mod ints;
 mod matrix;
 mod memory;
+mod occupancy;
 mod stmts;
 mod values;
 mod writer;
@@ -23,8 +24,6 @@ use writer::{Class, Operand, Writer};
 
 /// More shared memory than this has to be asked for at launch.
 const STATIC_SHARED_BYTES: u64 = 48 << 10;
-/// About what a thread of a tiled kernel needs beside its local arrays.
-const WORKING_REGISTERS: u64 = 48;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Arch {
@@ -163,7 +162,7 @@ impl Emitter<'_, '_> {
             ".visible .entry {name}({}\n)\n.reqntid {}\n{}{{",
             params.join(","),
             header.block_dim().iter().join(", "),
-            if self.has_room_for_two_blocks(arch, dynamic_shared_bytes) { ".minnctapersm 2\n" } else { "" }
+            if occupancy::fits_twice(kernel, arch, dynamic_shared_bytes) { ".minnctapersm 2\n" } else { "" }
         );
         _ = writeln!(code, "{}{declarations}\n{}  ret;\n}}", self.w.declarations(), self.w.code());
         let target = match arch {
@@ -172,17 +171,6 @@ impl Emitter<'_, '_> {
             Arch::Sm90 => "sm_90",
         };
         Ok(Entry { name, dynamic_shared_bytes, target, code })
-    }
-
-    /// Whether large shared tiles and the local arrays fit twice in a multiprocessor. Left to itself, ptxas sizes
-    /// every path's registers for the misaligned one, and so halves the occupancy of aligned launches too.
-    fn has_room_for_two_blocks(&self, arch: Arch, dynamic_shared_bytes: u32) -> bool {
-        let locals = self.kernel.buffers.iter().filter(|(_, buffer)| buffer.storage == Storage::Own(Space::Local));
-        let local_words: u64 = locals.map(|(id, buffer)| self.kernel.fixed_layout(id).bytes(buffer.element) / 4).sum();
-        let registers = (local_words + WORKING_REGISTERS) * u64::from(self.kernel.header().threads());
-        // The driver keeps 1 KiB for each block.
-        let half_of_shared = if arch == Arch::Sm80 { 81 << 10 } else { 113 << 10 };
-        (1..=half_of_shared).contains(&dynamic_shared_bytes) && 2 * registers <= 1 << 16
     }
 
     /// Gives each shared and local buffer its storage. Returns the declarations, and the dynamic shared bytes.
