@@ -132,6 +132,12 @@ fn threads_may_return_after_a_tile_operation_in_a_versioned_kernel() {
     }
 }
 
+#[test]
+fn a_view_that_fits_its_parent_gets_no_test_of_that() {
+    let join = kernel(&std::fs::read_to_string("examples/join.tile").unwrap());
+    assert!(!legal(&join).to_string().contains("(m - 1) * pitch"));
+}
+
 /// A launch of a GEMM on small integers, and its exact result.
 pub fn product(kernel: &Kernel, [m, n, k]: [usize; 3]) -> (Arguments, Vec<i64>) {
     let random = &mut Rng::with_seed(0);

@@ -143,21 +143,23 @@ impl Products<'_> {
         found
     }
 
-    /// Multiplies the equalities about one factor by the others: those that make it a quotient by a constant, and those
-    /// whose terms then nearly all exist already.
+    /// Multiplies rows about one factor by the others: those that make it a quotient by a constant, and long ones
+    /// whose products all exist already, or nearly all for an equality.
     fn by_definition(&mut self, factors: &Factors, position: usize) -> Vec<Row> {
         let mut rest = factors.clone();
         let factor = rest.remove(position);
+        let keeps_order = product_range(&rest, self.bounds).lo >= 0;
         let multiplier = self.atoms.product_of(rest);
         let is_new =
             |term: &&(Var, i128)| self.value(&self.atoms.joined(term.0, multiplier)).is_none_or(|(_, is_new)| is_new);
         let defines = |row: &&Row| {
-            row.sum.len() <= 3
-                && row.range.as_point().is_some()
-                && match coefficient(&row.sum, factor).abs() {
-                    1 => row.sum.len() == 3 && row.sum.iter().filter(is_new).count() <= 1,
-                    scale => (2..1 << 20).contains(&scale),
-                }
+            let new_products = || row.sum.iter().filter(is_new).count();
+            match (coefficient(&row.sum, factor).abs(), row.range.as_point(), row.sum.len()) {
+                (1, Some(_), 3) => new_products() <= 1,
+                (2..0x10_0000, Some(_), ..=3) => true,
+                (1.., None, 4..) => keeps_order && new_products() == 0,
+                _ => false,
+            }
         };
         let definitions = self.rows.iter().filter(defines).flat_map(sides).collect_vec();
         let multiplier = Linear::term(multiplier, 1);
