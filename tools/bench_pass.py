@@ -72,10 +72,16 @@ COPIES = [
 ]
 
 
+def side_by_side(*runs: Callable[[], object]) -> list[float]:
+    """Times each in turn for three rounds, so that a slow spell of the machine does not fall on one alone."""
+    rounds = [[milliseconds(run) for run in runs] for _ in range(3)]
+    return [statistics.median(times) for times in zip(*rounds)]
+
+
 def milliseconds(run: Callable[[], object]) -> float:
-    """The median of the runs that fit in about two seconds, and of three at least."""
+    """The median of the runs that fit in about a second."""
     times: list[float] = []
-    while len(times) < 3 or (sum(times) < 2 and len(times) < 200):
+    while sum(times) < 1 and len(times) < 200:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -103,9 +109,10 @@ def main() -> None:
             small, large = Path(folder, "small.tile"), Path(folder, "large.tile")
             small.write_text(copy.tile(1000))
             large.write_text(copy.tile(10000))
-            own, tenfold = (milliseconds(process(binary, ["legalize"], path)) for path in (small, large))
+            processes = (process(binary, ["legalize"], path) for path in (small, large))
+            own, tenfold, peer = side_by_side(*processes, copy.tilelang(1000))
             memory = peak_megabytes(binary, large) / peak_megabytes(binary, small)
-            peer = milliseconds(copy.tilelang(1000))
+            
             print(f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / own:.1f}x | {memory:.1f}x |")
     print("\n| Example | legalize, ms | emit, ms | check, ms |\n|---|---|---|---|")
     for path in sorted(Path("examples").glob("*.tile")):

@@ -231,7 +231,7 @@ impl Op {
             (Self::Compare(op), Some(f), &[a, b]) => op.holds(f.decode(a), f.decode(b)).into(),
             (Self::Math(Math::Sqrt), Some(f), &[a]) => f.encode(f.decode(a).sqrt()),
             (Self::Math(Math::Rsqrt), Some(f), &[a]) => f.encode(f.decode(a).sqrt().recip()),
-            (Self::Math(Math::Exp), Some(f), &[a]) => f.encode(f.decode(a).exp()),
+            (Self::Math(Math::Exp), Some(f), &[a]) => f.encode(libm::exp(f.decode(a))),
             (Self::Neg, None, &[a]) => a.wrapping_neg(),
             (Self::Neg, Some(f), &[a]) => a ^ f.sign_bit(),
             (Self::Abs, None, &[a]) => a.wrapping_abs(),

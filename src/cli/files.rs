@@ -19,7 +19,8 @@ pub fn failure(message: impl AsRef<str>) -> Failure {
 
 /// The text of a file, without a byte-order mark.
 pub fn read(path: &Path) -> Result<String> {
-    let (mut text, most) = (String::new(), limits::SOURCE_BYTES);
+    let most = limits::SOURCE_BYTES;
+    let mut text = String::with_capacity(path.metadata().map_or(0, |file| file.len().min(most)) as usize + 1);
     let reader: io::Result<Box<dyn Read>> =
         if is_standard(path) { Ok(Box::new(io::stdin())) } else { File::open(path).map(|file| Box::new(file) as _) };
     let size = reader.and_then(|reader| reader.take(most + 1).read_to_string(&mut text));

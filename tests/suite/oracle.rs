@@ -76,6 +76,20 @@ fn on_written_kernels_z3_refutes_no_proof_and_finds_no_needless_guard() {
     }
 }
 
+/// Tile operations become accesses of their own, whose guards the source does not show.
+#[test]
+#[ignore = "takes four minutes"]
+fn on_lowered_tiles_z3_refutes_no_proof_and_finds_no_needless_guard() {
+    let mut tally = Tally::default();
+    for (_, source) in files("examples") {
+        for kernel in tileguard::ir::parse(&source).unwrap().kernels {
+            tileguard_passes::lower_tiles(&kernel, true).unwrap().inspect(|lowered| tally.add(kernel.name(), lowered));
+        }
+    }
+    println!("{tally:#?}");
+    assert!(tally.refuted.is_empty() && tally.guards_needless.is_empty() && tally.confirmed > 10 * tally.undecided);
+}
+
 #[test]
 fn on_generated_kernels_z3_refutes_no_proof() {
     let mut tally = Tally::default();

@@ -18,7 +18,7 @@ pub(super) enum TokenKind {
     Infix(u8),
     #[regex(r"[=!?:;,.(){}\[\]]|\+:|\.\.|=>")]
     Mark,
-    #[regex(r"//[^\r\n]*")]
+    #[regex(r"//[^\r\n]*", allow_greedy = true)]
     Comment,
     End,
 }

@@ -65,6 +65,13 @@ impl Parser<'_> {
 
     fn prefixed(&mut self) -> Result<ExprId> {
         let start = self.token().span;
+        // Most literals are plain, and need none of the general reading below.
+        if self.token().kind == TokenKind::Int
+            && let Ok(value) = self.peek(0).parse()
+        {
+            self.advance();
+            return Ok(self.b.exprs.push(Expr::Int(value), start));
+        }
         let negative = self.eat("-");
         if self.is_at_number() {
             let literal = match self.number(negative)? {

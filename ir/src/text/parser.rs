@@ -16,6 +16,7 @@ pub fn parse(source: &str) -> Result<Module> {
         source,
         tokens,
         at: 0,
+        text: "",
         comments: comments.into(),
         written_to: 0,
         b: Builder::new(""),
@@ -23,6 +24,7 @@ pub fn parse(source: &str) -> Result<Module> {
         hidden: Vec::new(),
         depth: 0,
     };
+    parser.go_to(0);
     let mut module = Module::default();
     while parser.token().kind != TokenKind::End {
         let kernel = parser.kernel()?;
@@ -44,6 +46,8 @@ pub(super) struct Parser<'a> {
     source: &'a str,
     tokens: Vec<Token>,
     at: usize,
+    /// Of the token at `at`.
+    text: &'a str,
     comments: VecDeque<Span>,
     /// The end of the last comment that was taken.
     written_to: u32,
@@ -62,34 +66,54 @@ impl<'a> Parser<'a> {
     /// The text of the token so many ahead.
     #[inline(always)]
     pub fn peek(&self, ahead: usize) -> &'a str {
-        self.tokens.get(self.at + ahead).map_or("", |token| &self.source[token.span.range()])
+        match ahead {
+            0 => self.text,
+            _ => self.text_at(self.at + ahead),
+        }
     }
 
+    #[inline(always)]
+    fn text_at(&self, at: usize) -> &'a str {
+        self.tokens.get(at).map_or("", |token| &self.source[token.span.range()])
+    }
+
+    #[inline(always)]
+    fn go_to(&mut self, at: usize) {
+        (self.at, self.text) = (at, self.text_at(at));
+    }
+
+    #[inline]
     pub fn advance(&mut self) -> &'a str {
-        let text = self.peek(0);
-        self.at = (self.at + 1).min(self.tokens.len() - 1);
+        let text = self.text;
+        self.go_to((self.at + 1).min(self.tokens.len() - 1));
         text
     }
 
     #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
-        let found = self.peek(0) == text;
-        self.at += usize::from(found);
+        let found = self.text == text;
+        if found {
+            self.advance();
+        }
         found
     }
 
+    #[inline(always)]
     pub fn expect(&mut self, text: &str) -> Result<()> {
-        if self.eat(text) {
-            return Ok(());
-        }
+        if self.eat(text) { Ok(()) } else { Err(self.missing(text)) }
+    }
+
+    #[cold]
+    fn missing(&self, text: &str) -> Error {
         let mut error = self.unexpected(&format!("`{text}`"));
         // A missing semicolon belongs to the line that lacks it.
         if let (";", Error::Invalid { span, .. }) = (text, &mut error) {
             *span = self.last_span();
         }
-        Err(error)
+        error
     }
 
+    #[cold]
     pub fn unexpected(&self, wanted: &str) -> Error {
         let found = match self.token().kind {
             TokenKind::End => "the end of the file".to_owned(),
@@ -120,6 +144,7 @@ impl<'a> Parser<'a> {
     }
 
     /// One of the words that `T` is spelled with.
+    #[inline]
     pub fn keyword<T: FromStr>(&mut self, wanted: &str) -> Result<T> {
         let value = self.peek(0).parse().map_err(|_| self.unexpected(wanted))?;
         self.advance();
@@ -416,7 +441,7 @@ impl<'a> Parser<'a> {
                 _ => return Err(self.unexpected("`async`, `commit` or `wait`")),
             },
             _ => {
-                self.at = unknown;
+                self.go_to(unknown);
                 return Err(self.unexpected("a statement"));
             }
         })

@@ -55,6 +55,7 @@ fn infix(op: Op) -> Option<(&'static str, u8)> {
 }
 
 impl Printer<'_> {
+    #[inline(always)]
     fn text(&mut self, text: &str) -> &mut Self {
         self.out.push_str(text);
         self
@@ -298,20 +299,23 @@ impl Printer<'_> {
             Expr::Int(_) | Expr::Float(_) => parent == Op::Neg,
             _ => false,
         };
-        self.text(if needs_parentheses { "(" } else { "" }).expr(expr);
-        self.text(if needs_parentheses { ")" } else { "" })
+        if needs_parentheses { self.text("(").exprs(&[expr]).text(")") } else { self.node(expr) }
     }
 
     fn expr(&mut self, expr: ExprId) {
-        deep(|| match &self.pool[expr] {
+        self.node(expr);
+    }
+
+    fn node(&mut self, expr: ExprId) -> &mut Self {
+        match &self.pool[expr] {
             Expr::Int(value) => self.text(itoa::Buffer::new().format(*value)),
             Expr::Float(value) => self.show(Number::Float(*value)),
             Expr::Bool(value) => self.show(value),
             Expr::Name(symbol) => self.name(*symbol),
             Expr::Builtin(builtin, axis) => self.text(builtin.into()).text(".").text(axis.into()),
-            Expr::Apply(op, operands) => self.apply(*op, operands),
-            Expr::Access(access, place, values) => self.access(*access, *place, values),
-            Expr::Let { .. } => {
+            Expr::Apply(op, operands) => deep(|| self.apply(*op, operands)),
+            Expr::Access(access, place, values) => deep(|| self.access(*access, *place, values)),
+            Expr::Let { .. } => deep(|| {
                 let mut rest = expr;
                 self.text("(");
                 while let Expr::Let { symbol, value, body } = self.pool[rest] {
@@ -321,8 +325,8 @@ impl Printer<'_> {
                 }
                 self.expr(rest);
                 self.text(")")
-            }
-        });
+            }),
+        }
     }
 
     fn access(&mut self, access: Access, place: PlaceId, values: &[ExprId]) -> &mut Self {

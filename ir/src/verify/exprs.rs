@@ -29,10 +29,13 @@ impl Checker<'_> {
         self.conform(expr, wanted)
     }
 
+    #[inline]
     fn conform(&mut self, expr: ExprId, wanted: Type) -> Result<()> {
-        if self.types[expr.index()] == wanted && !self.is_open[expr.index()] {
-            return Ok(());
-        }
+        let is_same = self.types[expr.index()] == wanted && !self.is_open[expr.index()];
+        if is_same { Ok(()) } else { self.adapt(expr, wanted) }
+    }
+
+    fn adapt(&mut self, expr: ExprId, wanted: Type) -> Result<()> {
         self.settle(expr, wanted.kind);
         let found = self.types[expr.index()];
         if found.kind == wanted.kind && (found.lanes == 1 || found.lanes == wanted.lanes) {
@@ -114,6 +117,7 @@ impl Checker<'_> {
     }
 
     fn fold(&self, op: Op, operands: &[ExprId], ty: Type) -> Option<i64> {
+        self.constants[operands.first()?.index()]?;
         let values: Option<SmallVec<[i64; 3]>> =
             operands.iter().map(|operand| self.constants[operand.index()]).collect();
         let values = values.filter(|_| !matches!(ty.kind, Kind::Float(_)))?;
@@ -126,6 +130,9 @@ impl Checker<'_> {
         require!(found == wanted, span, "expected {wanted} arguments, found {found}");
         for &operand in operands {
             self.expr(operand)?;
+        }
+        if matches!(op, Op::Binary(_)) && operands.iter().all(|operand| self.types[operand.index()] == Type::INT) {
+            return Ok((Type::INT, false));
         }
         let first = operands.first().map_or(Type::INT, |first| self.types[first.index()]);
         let ((kind, is_open), lanes) = match op {

@@ -26,6 +26,12 @@ impl Analysis<'_> {
             Expr::Float(_) => Term::ZERO,
             Expr::Name(symbol) => self.symbols.get(symbol.index()).copied().unwrap_or_else(|| self.any_of(Scalar::I64)),
             Expr::Builtin(builtin, axis) => self.builtin(builtin, axis),
+            // Index arithmetic is most of a kernel, and needs none of the cases below.
+            Expr::Apply(Op::Binary(op), ref operands) if self.is_integer(expr) => {
+                let [a, b] = [operands[0], operands[1]];
+                let (a, b) = deep(|| (self.term(a), self.term(b)));
+                self.prover.terms.binary(op, a, b)
+            }
             Expr::Apply(op, ref operands) => {
                 let operands = Exprs::from_slice(operands);
                 let fresh = deep(|| self.apply(op, &operands));
@@ -39,6 +45,10 @@ impl Analysis<'_> {
         };
         self.set_term(expr, term);
         term
+    }
+
+    fn is_integer(&self, expr: ExprId) -> bool {
+        expr.index() >= self.kernel.exprs.len() || self.kernel.type_of(expr).kind == Kind::Int
     }
 
     /// Whether the prover cannot see through a node of the kernel, and so makes an unknown of each use of it.

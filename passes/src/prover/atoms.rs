@@ -54,7 +54,6 @@ pub struct Atoms {
     products: FxHashMap<Factors, Var>,
     pub definitions: Vec<Formula>,
     pub functions: Vec<Function>,
-
     results: FxHashMap<Key, (Linear, Linear)>,
 }
 
@@ -180,7 +179,6 @@ impl Atoms {
             let symmetric = |size: i128| Interval::new(-size, size);
             let q = atoms.fresh(symmetric(dividends.magnitude()), 0);
             let r = atoms.fresh(symmetric(dividends.magnitude().max(divisors.magnitude())), 0);
-
             let identity = x.minus(&atoms.product(&q, d)?)?.minus(&r)?;
             let (above, below) = (d.minus(&r)?, d.plus(1, &r)?);
             // The remainder is smaller than the divisor, and the rounding decides its sign.

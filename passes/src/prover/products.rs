@@ -111,8 +111,7 @@ impl Products<'_> {
             for position in 0..factors.len() {
                 found.extend(self.by_definition(&factors, position));
             }
-            let (index, mut rest) = (factors[position], factors);
-            rest.remove(position);
+            let (index, rest, keeps_order) = self.split_off(&factors, position);
             let youngest = |row: &Row| {
                 row.sum.iter().flat_map(|term| &self.atoms.factors[term.0]).copied().max_by_key(|&it| age(it))
             };
@@ -122,7 +121,6 @@ impl Products<'_> {
                     && (scale == 1 || scale > 1 && row.range.as_point().is_none())
                     && youngest(row) == Some(index)
             };
-            let keeps_order = product_range(&rest, self.bounds).lo >= 0;
             let is_useful = |fact: &Fact| !fact.is_loose() && (keeps_order || fact.is_equality);
             let bounds = self.rows.iter().filter(is_bound).flat_map(sides).filter(is_useful).collect_vec();
             if bounds.is_empty() {
@@ -143,12 +141,18 @@ impl Products<'_> {
         found
     }
 
-    /// Multiplies rows about one factor by the others: those that make it a quotient by a constant, and long ones
-    /// whose products all exist already, or nearly all for an equality.
-    fn by_definition(&mut self, factors: &Factors, position: usize) -> Vec<Row> {
+    /// One factor of a product, the others, and whether multiplying by those keeps the sense of an inequality.
+    fn split_off(&self, factors: &Factors, position: usize) -> (Var, Factors, bool) {
         let mut rest = factors.clone();
         let factor = rest.remove(position);
         let keeps_order = product_range(&rest, self.bounds).lo >= 0;
+        (factor, rest, keeps_order)
+    }
+
+    /// Multiplies rows about one factor by the others: those that make it a quotient by a constant, and long ones
+    /// whose products all exist already, or nearly all for an equality.
+    fn by_definition(&mut self, factors: &Factors, position: usize) -> Vec<Row> {
+        let (factor, rest, keeps_order) = self.split_off(factors, position);
         let multiplier = self.atoms.product_of(rest);
         let is_new =
             |term: &&(Var, i128)| self.value(&self.atoms.joined(term.0, multiplier)).is_none_or(|(_, is_new)| is_new);

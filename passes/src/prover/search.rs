@@ -33,15 +33,15 @@ pub enum Outcome {
 pub fn refute(terms: &Terms, goal: Term, facts: &[Term], budget: Budget) -> Outcome {
     let mut lowering = Lowering::new(terms, budget);
     lowering.scale_multiples(facts);
-    let (mut formulas, mut quotients) = (Vec::new(), None);
-    for (term, holds) in std::iter::once((goal, false)).chain(facts.iter().map(|&fact| (fact, true))) {
-        let formula = lowering.formula(term, holds);
-        formulas.push(formula);
-        quotients.get_or_insert_with(|| lowering.quotients.clone());
+    let mut formulas = Vec::new();
+    let mut add = |lowering: &mut Lowering, term, holds| {
+        formulas.push(lowering.formula(term, holds));
         formulas.extend(lowering.atoms.definitions.drain(..).rev());
-    }
+    };
+    add(&mut lowering, goal, false);
+    let quotients = lowering.quotients.clone();
+    facts.iter().for_each(|&fact| add(&mut lowering, fact, true));
     let Lowering { atoms, budget, unknowns, .. } = lowering;
-    let quotients = quotients.unwrap_or_default();
     Search { terms, goal, facts, atoms, budget, unknowns, quotients, random: fastrand::Rng::with_seed(0) }
         .case(Case::default(), &formulas)
 }
