@@ -14,12 +14,15 @@
 //! ```
 
 pub mod gpu;
+#[cfg(feature = "mlir")]
+pub mod mlir;
 pub mod ptx;
+pub mod ssa;
 
 pub use tileguard_ir as ir;
 pub use tileguard_passes::analysis::{self, Rule, Usage};
-pub use tileguard_passes::prover;
 pub use tileguard_passes::{
     Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, SiteReport, Suggestion, Verdict, Witness, check,
     legalize,
 };
+pub use tileguard_passes::{host, prover};

@@ -2,6 +2,7 @@
 
 pub mod analysis;
 mod explain;
+pub mod host;
 mod legalize;
 pub mod prover;
 

@@ -39,16 +39,16 @@ fn word(verdict: &Verdict) -> &'static str {
     }
 }
 
+/// The line that says how many sites have each verdict.
+pub fn counts<'a>(name: &str, verdicts: impl Iterator<Item = &'a str>) -> String {
+    let counts = verdicts.counts();
+    let count = |word| format!("{} {word}", counts.get(word).unwrap_or(&0));
+    format!("{name}: {}\n", ["proved", "unsafe", "unknown"].map(count).join(", "))
+}
+
 fn summary(kernel: &Kernel, report: &Report) -> String {
-    let count =
-        |wanted| format!("{} {wanted}", report.sites.iter().filter(|site| word(&site.verdict) == wanted).count());
     let suggestion = report.suggestion.as_ref().map(|it| format!("  every site is proved with `requires {it}`\n"));
-    format!(
-        "{}: {}\n{}",
-        kernel.name(),
-        ["proved", "unsafe", "unknown"].map(count).join(", "),
-        suggestion.unwrap_or_default()
-    )
+    counts(kernel.name(), report.sites.iter().map(|site| word(&site.verdict))) + &suggestion.unwrap_or_default()
 }
 
 fn role(usage: Usage) -> &'static str {

@@ -3,6 +3,8 @@
 mod arguments;
 mod check;
 mod files;
+#[cfg(feature = "mlir")]
+mod mlir;
 mod picture;
 mod run;
 mod source;
@@ -75,8 +77,34 @@ enum Command {
 
 #[derive(Args)]
 struct Input {
-    /// A .tile file, or - for standard input
+    /// A .tile or .mlir file, or - for standard input
     file: PathBuf,
+    /// The language of the input [default: mlir for a .mlir file, else tile]
+    #[arg(long, value_enum)]
+    format: Option<Format>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Format {
+    Tile,
+    Mlir,
+}
+
+impl Input {
+    fn is_mlir(&self) -> bool {
+        self.format.map_or(self.file.extension().is_some_and(|it| it == "mlir"), |format| format == Format::Mlir)
+    }
+
+    /// For the commands that take no MLIR.
+    fn read(&self) -> Result<Source> {
+        match (self.is_mlir(), cfg!(feature = "mlir")) {
+            (false, _) => Source::read(&self.file),
+            (true, true) => Err(files::failure("only `check` and `legalize` take MLIR")),
+            (true, false) => Err(files::failure(
+                "this build cannot read MLIR: install MLIR 22, and build tileguard with `--features mlir` (see docs/mlir.md)",
+            )),
+        }
+    }
 }
 
 #[derive(Args)]
@@ -135,18 +163,24 @@ pub fn main() -> ExitCode {
 
 fn execute(command: Command) -> Result<Outcome> {
     let (text, output) = match command {
-        Command::Check { input, json } => return check::check(&Source::read(&input.file)?, json),
+        #[cfg(feature = "mlir")]
+        Command::Check { input, json } if input.is_mlir() => return mlir::check(&Source::read(&input.file)?, json),
+        #[cfg(feature = "mlir")]
+        Command::Legalize { input, policy, output } if input.is_mlir() => {
+            (mlir::legalize(&Source::read(&input.file)?, policy.options())?, output)
+        }
+        Command::Check { input, json } => return check::check(&input.read()?, json),
         Command::Run(run) => return run.execute(),
-        Command::Fmt { input, output } => (Source::read(&input.file)?.parse()?.to_string(), output),
+        Command::Fmt { input, output } => (input.read()?.parse()?.to_string(), output),
         Command::Legalize { input, policy, output } => {
-            let source = Source::read(&input.file)?;
+            let source = input.read()?;
             let Module { kernels, comments } = source.parse()?;
             let kernels = kernels.iter().map(|kernel| Ok(legalize(&source, kernel, policy.options())?.kernel.into()));
             (Module { kernels: kernels.collect::<Result<_>>()?, comments }.to_string(), output)
         }
         Command::Emit { input, arch, raw, each_element, policy, output } => {
             let options = Options { each_element, ..policy.options() };
-            let source = Source::read(&input.file)?;
+            let source = input.read()?;
             let emit = |kernel| {
                 let entry = if raw {
                     ptx::emit_unproved(kernel, arch)

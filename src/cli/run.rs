@@ -61,7 +61,7 @@ struct Findings {
 
 impl Run {
     pub fn execute(&self) -> Result<Outcome> {
-        let source = Source::read(&self.input.file)?;
+        let source = self.input.read()?;
         let module = source.parse()?;
         let kernel = self.choose(&module)?;
         let mut arguments = arguments::read(&source, kernel, self.args.as_deref())?;

@@ -35,6 +35,11 @@ impl Source {
         Ok(Self { name, text: files::read(path)?, line_starts: OnceCell::new() })
     }
 
+    #[cfg(feature = "mlir")]
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
     pub fn parse(&self) -> Result<Module> {
         ir::parse(&self.text).map_err(|error| self.failure(&error))
     }

@@ -15,7 +15,7 @@ const GATHER: &str =
 ";
 
 /// The exit code, standard output and standard error.
-fn tileguard(arguments: &[&str], input: impl AsRef<[u8]>) -> (i32, String, String) {
+pub fn tileguard(arguments: &[&str], input: impl AsRef<[u8]>) -> (i32, String, String) {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tileguard"));
     command
         .args(arguments)
@@ -149,4 +149,13 @@ fn any_name_makes_a_valid_entry() {
         tileguard::ptx::emit(&crate::support::legal(&crate::support::kernel(&source)), Default::default()).unwrap()
     };
     crate::support::assemble(&kernels.map(entry));
+}
+
+#[test]
+#[cfg(not(feature = "mlir"))]
+fn a_build_without_mlir_says_how_to_get_it() {
+    for arguments in [&["check", "tests/mlir/proved.mlir"][..], &["legalize", "-", "--format", "mlir"]] {
+        let (code, _, errors) = tileguard(arguments, "");
+        assert!(code == 2 && errors.contains("--features mlir"), "{errors}");
+    }
 }

@@ -5,6 +5,8 @@ mod generator;
 mod gpu;
 mod language;
 mod loops;
+#[cfg(feature = "mlir")]
+mod mlir;
 mod oracle;
 mod promise;
 mod snapshots;

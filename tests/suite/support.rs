@@ -18,10 +18,14 @@ pub fn legal(kernel: &Kernel) -> Proved {
 
 /// The name and the text of each `.tile` file in a folder.
 pub fn files(folder: &str) -> Vec<(String, String)> {
+    files_ending_in(folder, "tile")
+}
+
+pub fn files_ending_in(folder: &str, ending: &str) -> Vec<(String, String)> {
     let mut paths: Vec<PathBuf> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
-    paths.retain(|path| path.extension().is_some_and(|extension| extension == "tile"));
+    paths.retain(|path| path.extension().is_some_and(|extension| extension == ending));
     paths.sort();
-    assert!(!paths.is_empty(), "no .tile file in {folder}");
+    assert!(!paths.is_empty(), "no .{ending} file in {folder}");
     paths
         .iter()
         .map(|path| (path.file_stem().unwrap().to_str().unwrap().into(), std::fs::read_to_string(path).unwrap()))

@@ -300,6 +300,12 @@ fn outcomes(terms: &Terms, term: Term) -> Vec<Term> {
             Some((_, Node::Choice(_, a, b) | Node::Wrapping(Binary::Min | Binary::Max, a, b))) => {
                 pending.extend([a, b])
             }
+            // A narrow counter mostly goes as if it did not wrap.
+            Some((_, Node::Cast(_, inner)))
+                if matches!(terms.node(inner), Node::Wrapping(Binary::Add | Binary::Sub, ..)) =>
+            {
+                pending.push(inner)
+            }
             Some((outcome, _)) => outcomes.push(outcome),
             None => break,
         }

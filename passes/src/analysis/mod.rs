@@ -98,6 +98,7 @@ pub struct Analysis<'k> {
     grid: [Term; 3],
     /// By buffer parameter.
     bases: Vec<Term>,
+    element_ranges: Vec<Interval>,
     loops: Vec<invariants::Loop>,
     opaque: FxHashMap<values::Opaque, Term>,
     /// The facts where the walk is.
@@ -106,7 +107,14 @@ pub struct Analysis<'k> {
 
 impl<'k> Analysis<'k> {
     pub fn new(kernel: &'k Kernel) -> Self {
+        Self::with_ranges(kernel, Vec::new())
+    }
+
+    /// Takes it on trust that each element of the first buffer parameter is in its range, and each `var` in that of
+    /// the type written on it.
+    pub(crate) fn with_ranges(kernel: &'k Kernel, element_ranges: Vec<Interval>) -> Self {
         let mut this = Self {
+            element_ranges,
             kernel,
             b: Builder::editing(kernel),
             prover: Prover::default(),

@@ -229,10 +229,12 @@ impl Analysis<'_> {
         });
         let mut carried = Vec::new();
         for &var in &vars {
-            let head = terms.unknown(
-                if self.kernel.symbol_type(var).kind == Kind::Bool { Interval::BOOL } else { Interval::I64 },
-                0,
-            );
+            let range = match (self.kernel.symbol_type(var).kind, self.kernel[var].annotation) {
+                (Kind::Bool, _) => Interval::BOOL,
+                (_, Some(Annotation::Scalar(scalar))) if !self.element_ranges.is_empty() => Interval::of(scalar),
+                _ => Interval::I64,
+            };
+            let head = terms.unknown(range, 0);
             carried.push(Carried { head, entry: std::mem::replace(&mut self.symbols[var.index()], head), next: head });
         }
         let (invariant, body_born) = (if vars.is_empty() { Term::TRUE } else { terms.deferred() }, terms.watermark());

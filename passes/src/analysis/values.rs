@@ -125,6 +125,9 @@ impl Analysis<'_> {
                 _ => terms.with_constant(Binary::Div, excess, (element.bits() / 4).into()),
             };
         }
+        if let Some(range) = self.trusted_range(place) {
+            return self.prover.terms.unknown(range, 0);
+        }
         self.site(place, if access == Access::Load { Usage::Load } else { Usage::Atomic });
         // Another thread may write at any time, so each load is an unknown of its own.
         let value = self.any_of(self.b.lane_type(&self.b[place]));
@@ -132,6 +135,12 @@ impl Analysis<'_> {
             self.origins.insert(value, Origin::Load(place));
         }
         value
+    }
+
+    fn trusted_range(&self, place: PlaceId) -> Option<Interval> {
+        let place =
+            Some(&self.b[place]).filter(|place| !self.element_ranges.is_empty() && place.buffer.index() == 0)?;
+        self.element_ranges.get(self.kernel.constant(place.subscripts[0].start)? as usize).copied()
     }
 
     /// The term of `expr`, which is evaluated only where `condition` is `case`.

@@ -8,6 +8,7 @@ use std::sync::Arc;
 pub use suggest::Suggestion;
 use tileguard_ir::interp::Illegal;
 use tileguard_ir::*;
+pub(crate) use witness::smallest_counterexample;
 
 use crate::analysis::{Analysis, Obligation, Rule, Usage};
 use crate::prover::Term;

@@ -64,11 +64,60 @@ fn size(scalars: &[i64], buffers: &[Option<Elements>]) -> (bool, u128) {
     (buffers.iter().any(Option::is_some), scalars.iter().map(|scalar| u128::from(scalar.unsigned_abs())).sum())
 }
 
+/// A counterexample with `params` as near 0 as the prover can get them, one after another.
+pub(crate) fn smallest_counterexample(
+    prover: &mut Prover,
+    mut context: Context,
+    goal: Term,
+    params: &[Term],
+) -> Option<Model> {
+    let mut model = prover.counterexample(context, goal, Budget::FULL)?;
+    let groups = std::iter::once(params).chain(params.chunks(1));
+    for group in groups {
+        let magnitude = |model: &mut Model, prover: &Prover| {
+            group
+                .iter()
+                .filter_map(|&param| model.value(&prover.terms, param))
+                .map(i128::abs)
+                .max()
+                .unwrap_or(0)
+                .min(i64::MAX.into())
+        };
+        let limited = |prover: &mut Prover, limit: i128| {
+            itertools::iproduct!(group, [(Compare::Le, limit), (Compare::Ge, -limit)]).fold(
+                context,
+                |context, (&param, (op, end))| {
+                    let fact = prover.terms.compare_constant(op, param, end as i64);
+                    prover.assume(context, fact)
+                },
+            )
+        };
+        let (mut too_small, mut enough) = (-1, magnitude(&mut model, prover));
+        while too_small + 1 < enough {
+            // Doubling first, since most witnesses are tiny.
+            let limit = (2 * too_small + 2).min((too_small + enough) / 2);
+            let narrowed = limited(prover, limit);
+            match prover.counterexample(narrowed, goal, Budget::SMALL) {
+                Some(smaller) => {
+                    model = smaller;
+                    enough = magnitude(&mut model, prover).min(limit);
+                }
+                None => too_small = limit,
+            }
+        }
+        // Bounding all together only finds a good start. One may grow so that another can shrink.
+        context =
+            if group.len() == 1 { limited(prover, enough) } else { limited(prover, (enough * 2).min(i64::MAX.into())) };
+    }
+    Some(model)
+}
+
 impl Finder<'_, '_> {
     fn try_obligation(&mut self, obligation: &Obligation, place: usize) {
         let goal = obligation.condition.goal;
         let context = self.realistic(obligation.context, goal);
-        let Some(mut model) = self.smallest(context, goal) else { return };
+        let params = self.a.nameable_params().into_keys().sorted().collect_vec();
+        let Some(mut model) = smallest_counterexample(&mut self.a.prover, context, goal, &params) else { return };
         for is_everywhere in [false, true] {
             if let Some(candidate) =
                 self.candidate(&mut model, is_everywhere).filter(|_| !is_everywhere || self.best[place].is_none())
@@ -99,54 +148,6 @@ impl Finder<'_, '_> {
             context = a.prover.assume(context, fact);
         }
         context
-    }
-
-    /// A counterexample with parameters as near 0 as the prover can get them, one after another.
-    fn smallest(&mut self, mut context: Context, goal: Term) -> Option<Model> {
-        let params = self.a.nameable_params().into_keys().sorted().collect_vec();
-        let prover = &mut self.a.prover;
-        let mut model = prover.counterexample(context, goal, Budget::FULL)?;
-        let groups = std::iter::once(&params[..]).chain(params.chunks(1));
-        for group in groups {
-            let magnitude = |model: &mut Model, prover: &Prover| {
-                group
-                    .iter()
-                    .filter_map(|&param| model.value(&prover.terms, param))
-                    .map(i128::abs)
-                    .max()
-                    .unwrap_or(0)
-                    .min(i64::MAX.into())
-            };
-            let limited = |prover: &mut Prover, limit: i128| {
-                itertools::iproduct!(group, [(Compare::Le, limit), (Compare::Ge, -limit)]).fold(
-                    context,
-                    |context, (&param, (op, end))| {
-                        let fact = prover.terms.compare_constant(op, param, end as i64);
-                        prover.assume(context, fact)
-                    },
-                )
-            };
-            let (mut too_small, mut enough) = (-1, magnitude(&mut model, prover));
-            while too_small + 1 < enough {
-                // Doubling first, since most witnesses are tiny.
-                let limit = (2 * too_small + 2).min((too_small + enough) / 2);
-                let narrowed = limited(prover, limit);
-                match prover.counterexample(narrowed, goal, Budget::SMALL) {
-                    Some(smaller) => {
-                        model = smaller;
-                        enough = magnitude(&mut model, prover).min(limit);
-                    }
-                    None => too_small = limit,
-                }
-            }
-            // Bounding all together only finds a good start. One may grow so that another can shrink.
-            context = if group.len() == 1 {
-                limited(prover, enough)
-            } else {
-                limited(prover, (enough * 2).min(i64::MAX.into()))
-            };
-        }
-        Some(model)
     }
 
     /// The launch that a model describes. A loaded value goes to its element, or to the whole buffer.

@@ -1,0 +1,394 @@
+//! Describes each operation that touches memory.
+
+use std::rc::Rc;
+
+use itertools::Itertools;
+use melior::ir::attribute::AttributeLike;
+use melior::ir::operation::OperationLike;
+use melior::ir::*;
+use rustc_hash::FxHashMap;
+
+use super::Error;
+use super::affine::{map_of, results_of};
+use super::emit::zero_of;
+use super::memrefs::{Bounds, FILL, Leaf, MOST, Memref, Subject};
+use super::reader::{Reader, Unanalyzed};
+use super::snapshot::{as_result, name_of};
+use super::types::{scalar_bits, shape_of};
+use crate::host::{Bound, Form, Node, Operand, Operation, Program, Role, Value};
+use crate::ir::{Binary, Compare, Op as Operator};
+use crate::prover::Interval;
+use crate::ssa::{Id, Importer, Op};
+
+/// The bytes of one row of a matrix that `ldmatrix` reads.
+pub const ROW_BYTES: u32 = 16;
+
+/// What it takes to write an operation again.
+pub enum Kind {
+    /// One element of the memref.
+    Element,
+    /// `vector.load`, `vector.store` or their `affine` forms.
+    Vector,
+    /// Its mask is, or would be, the operand at this position.
+    Masked {
+        mask: usize,
+        has_mask: bool,
+    },
+    /// `memref.copy`, over these sizes.
+    Copy(Vec<Value>),
+    Async {
+        count: u32,
+    },
+    Matrices {
+        count: u32,
+        is_transposed: bool,
+    },
+    /// A view goes where its accesses cannot be traced back to it.
+    HandOver,
+}
+
+/// What a read gives outside.
+#[derive(Clone, Copy)]
+pub enum Fill<'c> {
+    Constant(Attribute<'c>),
+    /// The operation's own padding, or the vector that its masked lanes take.
+    Padding(Id),
+}
+
+/// One buffer operand.
+pub struct Side {
+    pub memref: Id,
+    pub verb: &'static str,
+    /// Of the first lane.
+    pub indices: Vec<Value>,
+    /// One for each bound.
+    pub subjects: Vec<Subject>,
+}
+
+pub struct Access<'c> {
+    pub op: Op,
+    /// The `vector.mask` around it.
+    pub masking: Option<Op>,
+    pub kind: Kind,
+    /// That of a mask for it.
+    pub shape: Vec<u32>,
+    pub sides: Vec<Side>,
+    pub fill: Option<Fill<'c>>,
+    /// The position of its own padding if that is poison, which is no value to give an element that is outside.
+    pub poison: Option<usize>,
+    /// For each clamp, its position in `in_bounds`.
+    pub clamped: Vec<usize>,
+    pub leaves: FxHashMap<Value, Leaf<'c>>,
+}
+
+/// A memref under the name that an operation has for it, which may be that of a cast.
+struct Named<'c> {
+    id: Id,
+    memref: Rc<Memref<'c>>,
+}
+
+impl<'c> std::ops::Deref for Named<'c> {
+    type Target = Memref<'c>;
+
+    fn deref(&self) -> &Memref<'c> {
+        &self.memref
+    }
+}
+
+/// An access as it is put together.
+struct Draft<'c> {
+    access: Access<'c>,
+    operation: Operation,
+}
+
+impl<'c> Draft<'c> {
+    fn add(
+        &mut self,
+        memref: &Named<'c>,
+        verb: &'static str,
+        indices: Vec<Value>,
+        active: Option<Value>,
+        bounds: Bounds,
+    ) {
+        let bounds = bounds.into_iter().unique_by(|(it, _)| (it.index, it.size, it.role == Role::Aligned));
+        let (bounds, subjects) = bounds.unzip();
+        self.operation.operands.push(Operand { active, bounds });
+        self.access.sides.push(Side { memref: memref.id, verb, indices, subjects });
+        for &(value, leaf) in memref.ancestry().flat_map(|it| &it.leaves) {
+            self.access.leaves.entry(value).or_insert(leaf);
+        }
+    }
+}
+
+/// `indices`, with each lane added to one of the last.
+fn spread(p: &mut Program, indices: &[Value], lanes: &[Value]) -> Option<Vec<Value>> {
+    let (fixed, moving) = indices.split_at(indices.len().checked_sub(lanes.len())?);
+    Some(fixed.iter().copied().chain(moving.iter().zip(lanes).map(|(&index, &lane)| p.add(index, lane))).collect())
+}
+
+fn bounds_at(p: &mut Program, memref: &Memref, indices: &[Value]) -> Option<Bounds> {
+    let mut bounds = Bounds::new();
+    memref.bounds(p, indices, &mut bounds).map(|()| bounds)
+}
+
+/// The bounds of so many bytes of a row, which the hardware moves at once.
+fn row_bounds(p: &mut Program, memref: &Memref, indices: &[Value], lane: Value, bytes: u32) -> Option<Bounds> {
+    (memref.ty.layout.as_ref()?[1..].last() == Some(&Some(1))).then_some(())?;
+    let each = spread(p, indices, &[lane])?;
+    let mut bounds = bounds_at(p, memref, &each)?;
+    let aligned = Bound { role: Role::Aligned, index: memref.address(p, indices)?, size: p.int(bytes.into()) };
+    bounds.push((aligned, Subject::Address(memref.id)));
+    Some(bounds)
+}
+
+impl<'c> Reader<'c, '_> {
+    fn memref(&self, id: Id) -> Option<Named<'c>> {
+        Some(Named { id, memref: self.memrefs.get(&id)?.clone() })
+    }
+
+    fn draft(&self, im: &mut Importer, op: &Op, kind: Kind, form: Form, shape: &[u32]) -> Draft<'c> {
+        let integers = op.operands.iter().filter(|&&id| im.types[id].bits.is_some());
+        // A scalar comes last, and so wins over a vector of equal lanes.
+        let integers = integers.sorted_by_key(|&&id| im.types[id].shape.is_empty());
+        let access = Access {
+            op: Op { regions: Vec::new(), ..op.clone() },
+            masking: self.masking.clone(),
+            kind,
+            shape: shape.into(),
+            sides: Vec::new(),
+            fill: None,
+            poison: None,
+            clamped: Vec::new(),
+            leaves: integers.map(|&id| (im.get(id), Leaf::Ssa(id))).collect(),
+        };
+        Draft { access, operation: Operation { form, lanes: im.p.lanes(shape), operands: Vec::new() } }
+    }
+
+    fn finish(&mut self, im: &mut Importer, Draft { access, mut operation }: Draft<'c>) {
+        if access.fill.is_none() && access.sides.iter().any(|side| side.verb != "write") {
+            operation.form = Form::Fixed;
+        }
+        im.p.operation(operation);
+        self.accesses.push(access);
+    }
+
+    /// `None` for elements that have no zero.
+    fn fill(&mut self, op: &Op, memref: &Memref<'c>) -> Option<Fill<'c>> {
+        let (element, stated) = (memref.ty.element, self.attribute(op, FILL).or(memref.fill));
+        if let Some(stated) = stated.filter(|stated| stated.r#type() != element) {
+            let message = format!("`{FILL}` is {stated}, and has to be a constant of the type {element}");
+            self.error.get_or_insert(Error::Invalid { location: self.handle(op).location(), message });
+        }
+        stated.or_else(|| zero_of(element)).map(Fill::Constant)
+    }
+
+    /// Takes the operand at `position` for the fill.
+    fn pad(&mut self, access: &mut Access<'c>, memref: &Memref<'c>, position: usize) {
+        let padding = access.op.operands[position];
+        let is_poison = as_result(self.value(padding)).is_some_and(|it| name_of(it.owner()) == "ub.poison");
+        let constant = is_poison.then(|| self.fill(&access.op, memref)).flatten();
+        (access.fill, access.poison) = (constant.or(Some(Fill::Padding(padding))), constant.map(|_| position));
+    }
+
+    /// `None` if it is no access, or one that cannot be described.
+    pub fn access(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
+        let draft = match &op.name[..] {
+            "memref.load" | "affine.load" | "vector.load" | "affine.vector_load" => self.plain(im, op, 0, "read"),
+            "memref.store" | "affine.store" | "vector.store" | "affine.vector_store" => self.plain(im, op, 1, "write"),
+            "memref.atomic_rmw" => self.plain(im, op, 1, "atomic"),
+            "memref.generic_atomic_rmw" => self.plain(im, op, 0, "atomic"),
+            "vector.maskedload" | "vector.gather" => self.masked(im, op, "read"),
+            "vector.maskedstore" | "vector.scatter" => self.masked(im, op, "write"),
+            "vector.transfer_read" => self.transfer(im, op, 0, "read"),
+            "vector.transfer_write" => self.transfer(im, op, 1, "write"),
+            "memref.copy" => return self.copy(im, op),
+            "nvgpu.device_async_copy" => self.async_copy(im, op),
+            "nvgpu.ldmatrix" => self.matrices(im, op),
+            _ => None,
+        }?;
+        self.finish(im, draft);
+        if op.name.ends_with(".store") {
+            self.hand_over(im, op, op.operands[0]);
+        }
+        Some(())
+    }
+
+    /// The memref is the operand at `position`, and its indices follow.
+    fn plain(&mut self, im: &mut Importer, op: &Op, position: usize, verb: &'static str) -> Option<Draft<'c>> {
+        let (memref, operands) = (self.memref(op.operands[position])?, &op.operands[position + 1..]);
+        let moved = self.type_of(if verb == "write" { op.operands[0] } else { op.results[0] });
+        let mut draft = match moved == memref.ty.element {
+            true => self.draft(im, op, Kind::Element, Form::Plain, &[]),
+            false => self.draft(im, op, Kind::Vector, Form::Plain, &shape_of(moved)?),
+        };
+        let indices = self.mapped(im, op, "map", operands).unwrap_or_else(|| im.get_all(operands));
+        if let Some(map) = self.attribute(op, "map").and_then(map_of) {
+            for (at, &index) in indices.iter().enumerate() {
+                draft.access.leaves.entry(index).or_insert(Leaf::Affine(map.sub_map(&[at]), position + 1));
+            }
+        }
+        let each = spread(&mut im.p, &indices, &draft.operation.lanes)?;
+        draft.add(&memref, verb, indices, None, bounds_at(&mut im.p, &memref, &each)?);
+        draft.access.fill = self.fill(op, &memref);
+        Some(draft)
+    }
+
+    /// The lowering takes the mask of a `vector.mask` in place of the operation's own.
+    fn active(&self, im: &mut Importer, own: Option<Id>) -> Option<Value> {
+        self.masking.as_ref().map(|masking| masking.operands[0]).or(own).map(|mask| im.get(mask))
+    }
+
+    /// Its operands are the memref, the indices, perhaps a vector of offsets, the mask, and a vector of values.
+    fn masked(&mut self, im: &mut Importer, op: &Op, verb: &'static str) -> Option<Draft<'c>> {
+        let (memref, mask) = (self.memref(op.operands[0])?, op.operands.len() - 2);
+        let shape = shape_of(self.type_of(op.operands[mask]))?;
+        let mut draft = self.draft(im, op, Kind::Masked { mask, has_mask: true }, Form::Masked, &shape);
+        let (indices, mut bounds) = (im.get_all(&op.operands[1..=memref.sizes.len()]), Bounds::new());
+        if op.name.contains("masked") {
+            let each = spread(&mut im.p, &indices, &draft.operation.lanes)?;
+            memref.bounds(&mut im.p, &each, &mut bounds)?;
+        } else {
+            im.types[op.operands[mask - 1]].bits.filter(|&bits| bits > 1)?;
+            let offset = im.get(op.operands[mask - 1]);
+            // The vectorizer gathers by row-major positions from the first element.
+            if memref.ty.is_row_major && indices.len() > 1 && indices.iter().all(|&it| im.p.as_constant(it) == Some(0))
+            {
+                memref.flat_bounds(&mut im.p, offset, &mut bounds)?;
+            } else {
+                let each = spread(&mut im.p, &indices, &[offset])?;
+                memref.bounds(&mut im.p, &each, &mut bounds)?;
+            }
+        }
+        draft.add(&memref, verb, indices, self.active(im, Some(op.operands[mask])), bounds);
+        match &self.masking {
+            Some(masking) => {
+                let own = masking.operands.get(1).map(|&it| Fill::Padding(it));
+                draft.access.fill = own.or(zero_of(memref.ty.element).map(Fill::Constant));
+            }
+            None if verb == "read" => self.pad(&mut draft.access, &memref, mask + 1),
+            None => {}
+        }
+        Some(draft)
+    }
+
+    fn transfer(&mut self, im: &mut Importer, op: &Op, position: usize, verb: &'static str) -> Option<Draft<'c>> {
+        let memref = self.memref(op.operands[position]).filter(|memref| !memref.ty.element.is_vector())?;
+        let sizes = shape_of(self.type_of(if verb == "write" { op.operands[0] } else { op.results[0] }))?;
+        let results = results_of(map_of(self.attribute(op, "permutation_map")?)?).enumerate();
+        // A mask has the axes that move, in the memref's order.
+        let moving = results.filter(|it| it.1.is_dim()).map(|(at, it)| (it.dim_position(), at)).sorted().collect_vec();
+        let own_mask = op.segment(3).first().copied();
+        let kind = Kind::Masked { mask: op.operands.len() - op.segment(3).len(), has_mask: own_mask.is_some() };
+        let active = self.active(im, own_mask);
+        let form = if active.is_some() { Form::Masked } else { Form::Plain };
+        let mut draft = self.draft(im, op, kind, form, &moving.iter().map(|&(_, at)| sizes[at]).collect_vec());
+        let indices = im.get_all(op.segment(position + 1));
+        let mut each = indices.clone();
+        moving
+            .iter()
+            .zip(&draft.operation.lanes)
+            .for_each(|(&(axis, _), &lane)| each[axis] = im.p.add(each[axis], lane));
+        let mut bounds = bounds_at(&mut im.p, &memref, &each)?;
+        for &(axis, at) in &moving {
+            bounds[axis].0.role = Role::Clamp { is_on: *op.ints("in_bounds")?.get(at)? == 0 };
+            draft.access.clamped.push(at);
+        }
+        draft.add(&memref, verb, indices, active, bounds);
+        if verb == "read" {
+            self.pad(&mut draft.access, &memref, 1 + op.segment(1).len());
+        }
+        Some(draft)
+    }
+
+    /// The lowering goes by the sizes of either side, so it has to be legal for the greater.
+    fn copy(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
+        let (from, to) = (self.memref(op.operands[0])?, self.memref(op.operands[1])?);
+        let greater = |(&a, &b)| if a == b { a } else { im.p.binary(Binary::Max, a, b) };
+        let sizes = from.sizes.iter().zip(&to.sizes).map(greater).collect_vec();
+        let mut draft = self.draft(im, op, Kind::Copy(sizes.clone()), Form::Plain, &[]);
+        let lanes = sizes.iter().map(|&size| im.p.open_lanes(size)).collect_vec();
+        let described = [(&to, "write"), (&from, "read")].into_iter().try_for_each(|(memref, verb)| {
+            draft.add(memref, verb, lanes.clone(), None, bounds_at(&mut im.p, memref, &lanes)?);
+            Some(())
+        });
+        (draft.operation.lanes, draft.access.fill) = (lanes, self.fill(op, &from));
+        let described = described.map(|()| self.finish(im, draft));
+        sizes.iter().for_each(|_| im.p.close());
+        described
+    }
+
+    fn async_copy(&mut self, im: &mut Importer, op: &Op) -> Option<Draft<'c>> {
+        let (to, from) = (self.memref(op.segment(0)[0])?, self.memref(op.segment(2)[0])?);
+        let (count, take) = (op.int("dstElements")? as u32, op.segment(4).first().map(|&id| im.get(id)));
+        let element_bytes = scalar_bits(to.ty.element).filter(|bits| bits % 8 == 0)? / 8;
+        let (fill, bytes) = (self.fill(op, &from), count * element_bytes);
+        let zero_fills = matches!(fill, Some(Fill::Constant(fill)) if Some(fill) == zero_of(from.ty.element));
+        let least_bytes = if take.is_some() { bytes } else { element_bytes.max(4) };
+        let mut draft = self.draft(im, op, Kind::Async { count }, Form::Async { zero_fills, least_bytes }, &[count]);
+        let ([to_indices, from_indices], lane) =
+            ([1, 3].map(|at| im.get_all(op.segment(at))), draft.operation.lanes[0]);
+        let p = &mut im.p;
+        let mut to_bounds = row_bounds(p, &to, &to_indices, lane, bytes)?;
+        let mut from_bounds = row_bounds(p, &from, &from_indices, lane, bytes)?;
+        let mut active = take.map(|take| all_or_none(p, take, count));
+        if let (Some(take), Some(None)) = (take, active) {
+            let size = Bound { role: Role::Layout, index: take, size: p.int(i64::from(count) + 1) };
+            to_bounds.push((size, Subject::SourceSize));
+            // The sanitizer takes the whole copy to be read, whatever its source size.
+            let (mut granule, last) = (Bounds::new(), p.int(i64::from(count) - 1));
+            let last = spread(p, &from_indices, &[last])?;
+            from.storage_bounds(p, &last, &mut granule)?;
+            from_bounds.extend(granule.into_iter().map(|(it, subject)| (Bound { role: Role::Layout, ..it }, subject)));
+            active = Some(Some(p.compare(Compare::Lt, lane, take)));
+        }
+        draft.add(&to, "write", to_indices, None, to_bounds);
+        draft.add(&from, "read", from_indices, active.flatten(), from_bounds);
+        draft.access.fill = fill;
+        Some(draft)
+    }
+
+    fn matrices(&mut self, im: &mut Importer, op: &Op) -> Option<Draft<'c>> {
+        let memref = self.memref(op.operands[0])?;
+        let bits = scalar_bits(memref.ty.element).filter(|bits| matches!(bits, 8 | 16 | 32))?;
+        let kind = Kind::Matrices { count: op.int("numTiles")? as u32, is_transposed: op.int("transpose")? != 0 };
+        let mut draft = self.draft(im, op, kind, Form::Collective, &[ROW_BYTES * 8 / bits]);
+        let indices = im.get_all(&op.operands[1..]);
+        let bounds = row_bounds(&mut im.p, &memref, &indices, draft.operation.lanes[0], ROW_BYTES)?;
+        draft.add(&memref, "read", indices, None, bounds);
+        draft.access.fill = self.fill(op, &memref);
+        Some(draft)
+    }
+
+    /// Whoever gets a memref takes all its elements to exist, so a view has to be wholly inside its parents.
+    pub fn hand_over(&mut self, im: &mut Importer, op: &Op, id: Id) {
+        let Some(memref) = self.memref(id).filter(|memref| !memref.is_whole()) else { return };
+        let (mut draft, mut tests) = (self.draft(im, op, Kind::HandOver, Form::Fixed, &[]), Vec::new());
+        let index = |(axis, &size): (usize, &Value)| {
+            let most = im.p.as_constant(size).map_or(MOST, |size| i128::from(size.max(1)) - 1);
+            let index = im.p.choice(&format!("index {axis}"), Interval::new(0, most));
+            let (is_below, is_negative) =
+                (im.p.compare(Compare::Lt, index, size), im.p.compare_int(Compare::Lt, size, 0));
+            tests.push(im.p.or(is_below, is_negative));
+            index
+        };
+        let indices = memref.sizes.iter().enumerate().map(index).collect_vec();
+        match bounds_at(&mut im.p, &memref, &indices) {
+            Some(bounds) => {
+                draft.add(&memref, "view", indices, Some(im.p.all(tests)), bounds);
+                self.finish(im, draft);
+            }
+            None => self.unanalyzed.push(Unanalyzed { handle: op.handle, operand: Some(id) }),
+        }
+    }
+}
+
+/// The condition of a source size that is `count` if it holds and 0 if not.
+fn all_or_none(p: &mut Program, take: Value, count: u32) -> Option<Value> {
+    match p.node(take).clone() {
+        Node::Int(size) if size == 0 || size == count.into() => Some(p.truth(size != 0)),
+        Node::Apply(Operator::Select, parts) if p.as_constant(parts[2]) == Some(0) => {
+            all_or_none(p, parts[1], count).map(|inner| p.and(parts[0], inner))
+        }
+        _ => None,
+    }
+}

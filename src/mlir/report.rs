@@ -1,0 +1,98 @@
+//! What is known of each access of a function.
+
+use itertools::Itertools;
+use melior::ir::Location;
+use melior::ir::operation::OperationLike;
+
+use super::Names;
+use super::accesses::Kind;
+use super::memrefs::Subject;
+use super::reader::Reading;
+use super::snapshot::name_of;
+use crate::host::{Finding, Role};
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Verdict {
+    Proved,
+    /// Says how it fails, for these values of the function's inputs.
+    Unsafe {
+        failure: String,
+        inputs: Vec<(String, i64)>,
+    },
+    Unknown,
+    /// The operation may touch memory in a way that tileguard does not know.
+    NotAnalyzed,
+}
+
+/// One memory operand of one operation.
+#[derive(Clone, Debug)]
+pub struct Site<'c> {
+    pub location: Location<'c>,
+    /// Such as `memref.load`.
+    pub operation: String,
+    pub buffer: String,
+    /// `read`, `write`, `atomic`, `view` for a view that is handed on, or `unknown`.
+    pub access: &'static str,
+    pub verdict: Verdict,
+    /// What is not proved.
+    pub doubts: Vec<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Function<'c> {
+    pub name: String,
+    /// In the order of their operations.
+    pub sites: Vec<Site<'c>>,
+}
+
+impl Function<'_> {
+    pub fn is_proved(&self) -> bool {
+        self.sites.iter().all(|site| site.verdict == Verdict::Proved)
+    }
+}
+
+pub fn sites<'c>(reading: &Reading<'c>, findings: Vec<Vec<Finding>>, names: &Names) -> Vec<Site<'c>> {
+    let Reading { snapshot, program, accesses, unanalyzed } = reading;
+    let name = |id: usize| names.of(snapshot.values[id]);
+    let describe = |subject| match subject {
+        Subject::Axis(id, axis) => format!("axis {axis} of {}", name(id)),
+        Subject::Storage(id) => format!("the storage of {}", name(id)),
+        Subject::Address(id) => format!("the address in {}", name(id)),
+        Subject::SourceSize => "the range of `srcElements`".into(),
+    };
+    let site = |handle: usize, buffer, access, verdict, doubts| {
+        let op = snapshot.ops[handle];
+        (handle, Site { location: op.location(), operation: name_of(op), buffer, access, verdict, doubts })
+    };
+    let mut sites = Vec::new();
+    for (access, operation, findings) in itertools::izip!(accesses, program.operations(), findings) {
+        for (side, operand, finding) in itertools::izip!(&access.sides, &operation.operands, findings) {
+            let doubts = finding.open.iter().map(|check| check.test.doubt(&describe(side.subjects[check.bound])));
+            let verdict = match finding.counterexample {
+                _ if finding.open.is_empty() => Verdict::Proved,
+                // Whoever gets the view may never touch the part that is missing.
+                Some(it) if !matches!(access.kind, Kind::HandOver) => {
+                    let subject = describe(side.subjects[it.bound]);
+                    let failure = match operand.bounds[it.bound].role {
+                        Role::Aligned => format!("{subject} is {} bytes past an aligned one", it.index),
+                        _ => format!("{} is outside {subject}, which has the size {}", it.index, it.size),
+                    };
+                    Verdict::Unsafe { failure, inputs: it.inputs }
+                }
+                _ => Verdict::Unknown,
+            };
+            sites.push(site(access.op.handle, name(side.memref), side.verb, verdict, doubts.unique().collect()));
+        }
+    }
+    for it in unanalyzed {
+        sites.push(site(
+            it.handle,
+            it.operand.map(name).unwrap_or_default(),
+            "unknown",
+            Verdict::NotAnalyzed,
+            Vec::new(),
+        ));
+    }
+    sites.sort_by_key(|(handle, _)| *handle);
+    sites.into_iter().map(|(_, site)| site).collect()
+}

@@ -1,0 +1,256 @@
+//! Writes a plan out in place of its operation.
+
+use itertools::Itertools;
+use melior::ir::operation::{OperationLike, OperationMutLike};
+use melior::ir::*;
+
+use super::accesses::{Access, Fill, Kind};
+use super::emit::{Emitter, Written, editable, results_of, zero_of};
+use super::snapshot::{Handle, Snapshot, Ssa, elements_of};
+use super::types::{lane_type, scalar_bits};
+use crate::host::{self, Action, Check, Plan, Program, Rung};
+use crate::ir::Compare;
+
+type Results<'c> = Written<Vec<Ssa<'c>>>;
+
+pub fn apply<'c>(
+    snapshot: &mut Snapshot<'c>,
+    program: &mut Program,
+    at: usize,
+    access: &Access<'c>,
+    plan: &Plan,
+) -> Written<()> {
+    let (inner, outer) = (snapshot.ops[access.op.handle], access.masking.as_ref().unwrap_or(&access.op));
+    let original = snapshot.ops[outer.handle];
+    let context = original.context();
+    // SAFETY: the reference points into the local before it, and does not leave this function.
+    let context = unsafe { context.to_ref() };
+    let mut pads_more = plan.has_checks();
+    if let Some(old) = inner.attribute("in_bounds").ok().filter(|_| !plan.clamps.is_empty()) {
+        let mut flags = elements_of(old).collect_vec();
+        for (&axis, &is_on) in access.clamped.iter().zip(&plan.clamps) {
+            let flag = attribute::BoolAttribute::new(context, !is_on).into();
+            pads_more |= std::mem::replace(&mut flags[axis], flag) != flag && is_on;
+        }
+        editable(inner).set_attribute("in_bounds", attribute::ArrayAttribute::new(context, &flags).into());
+    }
+    let (location, written) = (inner.location(), Default::default());
+    let mut emitter = Emitter { context, snapshot, program, access, at, location, before: original, written };
+    if let Some(position) = access.poison.filter(|_| pads_more) {
+        let fill = emitter.fill(emitter.operand(position).r#type())?;
+        editable(inner).set_operand(position, fill);
+    }
+    if !plan.has_checks() {
+        return Ok(());
+    }
+    let guard = emitter.test(plan.guard.iter().copied())?;
+    let results = emitter.branch(guard, &emitter.result_types(), |it| it.ladder(&plan.rungs), Emitter::outside)?;
+    // SAFETY: the new values have the types of the old, and nothing uses the operation once they are replaced.
+    unsafe {
+        for (&id, new) in outer.results.iter().zip(results) {
+            mlir_sys::mlirValueReplaceAllUsesOfWith(
+                std::mem::replace(&mut snapshot.values[id], new).to_raw(),
+                new.to_raw(),
+            );
+        }
+        mlir_sys::mlirOperationDestroy(original.to_raw());
+    }
+    Ok(())
+}
+
+impl<'c> Emitter<'c, '_> {
+    /// The operation, with the `vector.mask` that it is in.
+    fn original(&self) -> Handle<'c> {
+        self.snapshot.ops[self.access.masking.as_ref().unwrap_or(&self.access.op).handle]
+    }
+
+    pub fn result_types(&self) -> Vec<Type<'c>> {
+        results_of(self.original()).iter().map(|result| result.r#type()).collect()
+    }
+
+    fn operand(&self, at: usize) -> Ssa<'c> {
+        let operand = OperationLike::operand(&self.snapshot.ops[self.access.op.handle], at);
+        operand.expect("the position is of the operation as it was read")
+    }
+
+    /// The memref of a side as the operation names it, and the indices of its first lane.
+    pub fn place(&mut self, side: usize) -> Written<Vec<Ssa<'c>>> {
+        let side = &self.access.sides[side];
+        Ok([vec![self.snapshot.values[side.memref]], self.scalars(&side.indices)?].concat())
+    }
+
+    fn repeat(&mut self) -> Written<Handle<'c>> {
+        self.insert(Operation::clone(&self.original()))
+    }
+
+    pub fn fill(&mut self, ty: Type<'c>) -> Written<Ssa<'c>> {
+        match self.access.fill.ok_or("a read has no fill")? {
+            Fill::Constant(value) => self.constant(value, ty),
+            Fill::Padding(id) => self.broadcast(self.snapshot.values[id], ty),
+        }
+    }
+
+    /// A token only orders copies, and one that was never issued needs no order.
+    fn outside(&mut self) -> Results<'c> {
+        let is_token = matches!(self.access.kind, Kind::Async { .. });
+        self.result_types()
+            .into_iter()
+            .map(|ty| if is_token { self.op("ub.poison", &[], ty) } else { self.fill(ty) })
+            .collect()
+    }
+
+    fn ladder(&mut self, rungs: &[Rung]) -> Results<'c> {
+        let (rung, later) = rungs.split_first().ok_or("a plan has no last rung")?;
+        let mut test = self.test(rung.checks.iter().copied())?;
+        if let (Kind::Matrices { .. }, Some(own)) = (&self.access.kind, test) {
+            test = Some(self.in_whole_warp(own)?);
+        }
+        self.branch(test, &self.result_types(), |this| this.act(&rung.action), |this| this.ladder(later))
+    }
+
+    fn act(&mut self, action: &Action) -> Results<'c> {
+        match (action, &self.access.kind) {
+            (Action::Whole, _) => Ok(results_of(self.repeat()?)),
+            (Action::ZeroUnless(checks), &Kind::Async { count }) => self.zero_unless(checks, count),
+            (&Action::Pieces(bytes), &Kind::Async { count }) => self.pieces(bytes, count),
+            (Action::Lanes(checks), &Kind::Async { count }) => {
+                let count = self.program.int(count.into());
+                self.copy_elements(checks, &[count])
+            }
+            (Action::Lanes(checks), Kind::Copy(sizes)) => self.copy_elements(checks, sizes),
+            (Action::Lanes(checks), Kind::Vector) => self.masked_vector(checks),
+            (Action::Lanes(checks), &Kind::Masked { mask, has_mask }) => self.narrow_mask(checks, mask, has_mask),
+            (Action::Lanes(checks), &Kind::Matrices { count, is_transposed }) => {
+                Ok(vec![self.shuffled_matrices(checks, count, is_transposed)?])
+            }
+            _ => Err(format!("`{}` cannot be done as {action:?}", self.access.op.name)),
+        }
+    }
+
+    fn segments(&self, sizes: &[i64]) -> Written<Attribute<'c>> {
+        self.parse(&format!("array<i32: {}>", sizes.iter().join(", ")))
+    }
+
+    /// Gives a copy of the operation its last operand, which is optional and is the only one of its list.
+    fn repeat_with_last(&mut self, position: usize, value: Ssa<'c>) -> Results<'c> {
+        let (copy, op) = (self.repeat()?, &self.access.op);
+        let mut sizes = op.ints("operandSegmentSizes").unwrap_or_default().to_vec();
+        sizes.last_mut().into_iter().for_each(|last| *last = 1);
+        editable(copy).set_operands(&(0..position).map(|at| self.operand(at)).chain([value]).collect_vec());
+        editable(copy).set_attribute("operandSegmentSizes", self.segments(&sizes)?);
+        Ok(results_of(copy))
+    }
+
+    fn narrow_mask(&mut self, checks: &[Check], position: usize, has_mask: bool) -> Results<'c> {
+        let position = if self.access.masking.is_some() { 0 } else { position };
+        let old = OperationLike::operand(&self.original(), position).ok();
+        let mask = self.mask(old, checks)?;
+        if self.access.masking.is_none() && !has_mask {
+            return self.repeat_with_last(position, mask);
+        }
+        let copy = self.repeat()?;
+        editable(copy).set_operand(position, mask);
+        Ok(results_of(copy))
+    }
+
+    /// Only a transfer can take a mask of several axes down to the hardware.
+    fn masked_vector(&mut self, checks: &[Check]) -> Results<'c> {
+        let (mask, place, results) = (self.mask(None, checks)?, self.place(0)?, self.result_types());
+        let (rank, axes) = (place.len() - 1, self.access.shape.len());
+        let is_contiguous = super::types::MemrefType::of(place[0].r#type()).and_then(|ty| ty.layout?.pop()?) == Some(1);
+        if axes == 1 && is_contiguous {
+            let (name, last) = match results[..] {
+                [ty] => ("vector.maskedload", self.fill(ty)?),
+                _ => ("vector.maskedstore", self.operand(0)),
+            };
+            return self.op_with(name, &[&place[..], &[mask, last]].concat(), &results, &[]);
+        }
+        let (name, operands, sizes) = match results[..] {
+            [ty] => (
+                "vector.transfer_read",
+                [&place[..], &[self.fill(lane_type(ty))?, mask]].concat(),
+                [1, rank as i64, 1, 1],
+            ),
+            _ => ("vector.transfer_write", [&[self.operand(0)], &place[..], &[mask]].concat(), [1, 1, rank as i64, 1]),
+        };
+        let attributes = [
+            (
+                "permutation_map",
+                self.parse(&format!("affine_map<{}>", AffineMap::minor_identity(self.context, rank, axes)))?,
+            ),
+            ("in_bounds", self.parse(&format!("[{}]", vec!["true"; axes].join(", ")))?),
+            ("operandSegmentSizes", self.segments(&sizes)?),
+        ];
+        self.op_with(name, &operands, &results, &attributes)
+    }
+
+    fn source_size(&self) -> Option<Ssa<'c>> {
+        self.access.op.segment(4).first().map(|&id| self.snapshot.values[id])
+    }
+
+    fn zero_unless(&mut self, checks: &[Check], count: u32) -> Results<'c> {
+        let is_inside = self.test(checks.iter().copied())?.ok_or("a predicate has no checks")?;
+        let (size, none) = (self.source_size().map_or_else(|| self.int(count.into()), Ok)?, self.int(0)?);
+        let size = self.arith("select", &[is_inside, size, none])?;
+        self.repeat_with_last(self.access.op.operands.len() - self.access.op.segment(4).len(), size)
+    }
+
+    /// A group takes in every copy that is pending, so the last token stands for all.
+    fn pieces(&mut self, bytes: u32, count: u32) -> Results<'c> {
+        let element = lane_type(self.operand(0).r#type());
+        let (each, mut token) = (bytes * 8 / scalar_bits(element).ok_or("an element has no size")?, Vec::new());
+        let ends = [self.access.op.segment(1).len(), self.access.op.operands.len() - 1];
+        for start in (0..count).step_by(each as usize) {
+            let (distance, mut moved) = (self.program.int(start.into()), Vec::new());
+            for last in self.access.sides.iter().filter_map(|side| side.indices.last()) {
+                let index = self.program.add(*last, distance);
+                moved.push(self.scalar(index)?);
+            }
+            let mut copy = editable(self.repeat()?);
+            ends.into_iter().zip(moved).for_each(|(position, index)| copy.set_operand(position, index));
+            copy.set_attribute("dstElements", attribute::IntegerAttribute::new(self.index(), each.into()).into());
+            // Only a copy of 16 bytes can bypass the L1 cache.
+            _ = copy.remove_attribute("bypassL1");
+            token = OperationLike::results(&copy).map(Into::into).collect();
+        }
+        Ok(token)
+    }
+
+    /// The indices of a side in the lane that the loops are at.
+    fn element(&mut self, side: usize) -> Written<Vec<Ssa<'c>>> {
+        let mut place = self.place(side)?;
+        if let (Kind::Async { .. }, Some(&last)) = (&self.access.kind, self.access.sides[side].indices.last()) {
+            let index = self.program.add(last, self.program.operation_at(self.at).lanes[0]);
+            *place.last_mut().ok_or("a place is empty")? = self.scalar(index)?;
+        }
+        Ok(place)
+    }
+
+    fn copy_elements(&mut self, checks: &[Check], sizes: &[host::Value]) -> Results<'c> {
+        let lanes = self.program.operation_at(self.at).lanes.iter().copied().zip(sizes.iter().copied()).collect_vec();
+        let [to, from] = [0, 1].map(|operand| checks.iter().copied().filter(move |check| check.operand == operand));
+        let element = lane_type(self.operand(0).r#type());
+        let read = |this: &mut Self| {
+            let is_inside = this.test(from.clone())?;
+            let load = |this: &mut Self| {
+                this.element(1).and_then(|place| this.op_with("memref.load", &place, &[element], &[]))
+            };
+            this.branch(is_inside, &[element], load, |this| Ok(vec![this.fill(element)?]))
+        };
+        let store = |this: &mut Self| {
+            let is_taken = this.source_size().map(|size| {
+                let lane = this.scalar(lanes[0].0)?;
+                this.compare(Compare::Lt, lane, size)
+            });
+            let zero = |this: &mut Self| Ok(vec![this.constant(zero_of(element).ok_or("no zero")?, element)?]);
+            let value = this.branch(is_taken.transpose()?, &[element], read, zero)?;
+            let operands = [value, this.element(0)?].concat();
+            this.op_with("memref.store", &operands, &[], &[])
+        };
+        self.each_lane(&lanes, &mut |this| {
+            let is_inside = this.test(to.clone())?;
+            this.branch(is_inside, &[], store, |_| Ok(Vec::new())).map(drop)
+        })?;
+        self.outside()
+    }
+}

@@ -1,0 +1,20 @@
+func.func private @external(memref<4xf32>)
+
+func.func @unknown_operations(%A: memref<4xf32>, %p: !llvm.ptr, %x: f32) {
+  %i = "my.index"() {why = "kept"} : () -> index loc("kernel.py":3:4)
+  "my.region"() ({
+    memref.store %x, %A[%i] : memref<4xf32> loc("kernel.py":5:8) // <- unknown %A
+    "my.end"() : () -> ()
+  }) : () -> () loc(#named)
+  "my.touch"(%A) : (memref<4xf32>) -> () loc("kernel.py":6:4) // <- unknown %A
+  linalg.fill ins(%x : f32) outs(%A : memref<4xf32>) // <- unknown %A
+  llvm.store %x, %p : f32, !llvm.ptr // <- unknown %p
+  func.call @external(%A) : (memref<4xf32>) -> () // <- unknown %A
+  return
+}
+
+func.func @view_is_handed_on(%A: memref<?xf32>) -> memref<4xf32, strided<[1]>> {
+  %first = memref.subview %A[0] [4] [1] : memref<?xf32> to memref<4xf32, strided<[1]>>
+  return %first : memref<4xf32, strided<[1]>> // <- unknown %first
+}
+#named = loc("loop"("kernel.py":4:4))

@@ -1,0 +1,132 @@
+//! MLIR, through the CLI and the pass. In `tests/mlir`, every site is proved but those that a line's comment names.
+
+mod generated;
+mod runner;
+mod upstream;
+
+use std::sync::{Arc, Mutex};
+
+use itertools::Itertools;
+use runner::upstream_tool;
+use serde_json::Value;
+use tileguard::mlir::melior::ir::Module;
+use tileguard::mlir::melior::ir::operation::OperationLike;
+use tileguard::mlir::melior::pass::PassManager;
+
+use crate::cli::tileguard;
+use crate::snapshots::snapshot;
+use crate::support::files_ending_in;
+
+fn on_text(command: &[&str], source: &str) -> (i32, String, String) {
+    tileguard(&[command, &["-", "--format", "mlir"]].concat(), source)
+}
+
+fn sites(source: &str) -> Vec<Value> {
+    let (_, output, errors) = on_text(&["check", "--json"], source);
+    let report: Value = serde_json::from_str(&output).unwrap_or_else(|_| panic!("{errors}"));
+    report["kernels"].as_array().unwrap().iter().flat_map(|it| it["sites"].as_array().unwrap().clone()).collect()
+}
+
+/// Legalizes, and checks that the result is valid, proved and final.
+fn legalized(source: &str) -> String {
+    let (code, output, errors) = on_text(&["legalize"], source);
+    assert!(code == 0 && errors.is_empty(), "{errors}");
+    upstream_tool("mlir-opt", &[], &output);
+    let (code, _, errors) = on_text(&["check"], &output);
+    assert_eq!(code, 0, "{errors}");
+    assert_eq!(on_text(&["legalize"], &output).1, output);
+    output
+}
+
+#[test]
+fn each_site_has_the_verdict_that_its_line_says() {
+    for (name, source) in files_ending_in("tests/mlir", "mlir") {
+        let open = sites(&source).into_iter().filter(|site| site["verdict"] != "proved");
+        let found = open.into_group_map_by(|site| site["line"].as_u64().unwrap() as usize);
+        for (at, line) in source.lines().enumerate() {
+            let word =
+                |site: &Value| format!("{} {}", site["verdict"].as_str().unwrap(), site["buffer"].as_str().unwrap());
+            let found = found.get(&(at + 1)).into_iter().flatten().map(word).join(", ");
+            assert_eq!(found, line.split_once("// <- ").map_or("", |it| it.1), "{name}:{}", at + 1);
+        }
+    }
+}
+
+#[test]
+fn rewrites() {
+    for name in ["elements", "vectors", "views", "wrapping", "nvgpu"] {
+        snapshot(
+            &format!("mlir_{name}"),
+            &legalized(&std::fs::read_to_string(format!("tests/mlir/{name}.mlir")).unwrap()),
+        );
+    }
+}
+
+#[test]
+fn a_proved_file_comes_out_unchanged() {
+    let source = std::fs::read_to_string("tests/mlir/proved.mlir").unwrap();
+    assert!(sites(&source).len() >= 18);
+    assert_eq!(legalized(&source), source);
+}
+
+#[test]
+fn diagnostics_point_into_the_file() {
+    let (code, output, errors) = tileguard(&["check", "tests/mlir/views.mlir"], "");
+    assert_eq!(code, 1);
+    snapshot("mlir_check", &(errors + &output));
+}
+
+#[test]
+fn what_is_not_known_stays_and_is_reported() {
+    let (code, output, errors) = tileguard(&["legalize", "tests/mlir/foreign.mlir"], "");
+    assert_eq!(code, 0);
+    upstream_tool("mlir-opt", &["--allow-unregistered-dialect"], &output);
+    snapshot("mlir_foreign", &(errors + &output));
+    assert_eq!(sites(&output).iter().filter(|site| site["verdict"] != "proved").count(), 5);
+}
+
+#[test]
+fn bad_input_gets_an_error_at_its_place() {
+    let wrong_fill = "func.func @f(%A: memref<4xf32> {tileguard.fill = 1 : i32}, %i: index) {\n  %x = memref.load %A[%i] : memref<4xf32> loc(\"a.py\":9:9)\n  return\n}";
+    let deep = format!("{}{}", "module {".repeat(100_000), "}".repeat(100_000));
+    let cases = [
+        ("func.func @f() {\n  %x = arith.addi %y, %y : i32\n  return\n}", "<stdin>:2:19"),
+        ("func.func @f() -> f32 {\n  return\n}", "<stdin>:2:3"),
+        (wrong_fill, "<stdin>:2:8"),
+        ("func.func @f(", "expected"),
+        ("\0", "NUL"),
+        (&deep, "past the limit"),
+    ];
+    for ((source, wanted), command) in cases.into_iter().cartesian_product(["check", "legalize"]) {
+        let (code, output, errors) = on_text(&[command], source);
+        assert!(code == 2 && output.is_empty() && errors.contains(wanted), "{errors}");
+    }
+    assert!(on_text(&["emit"], "").2.contains("only `check` and `legalize`"));
+}
+
+#[test]
+fn a_file_as_people_save_it_gives_the_same_result() {
+    let source = std::fs::read_to_string("tests/mlir/views.mlir").unwrap();
+    let saved = format!("\u{feff}{}", source.trim_end().replace('\n', " // größe 大小 loc(\r\n"));
+    assert_eq!(sites(&saved), sites(&source));
+    assert_eq!(legalized(&saved), legalized(&source));
+}
+
+#[test]
+fn the_pass_runs_on_a_module_or_on_each_function() {
+    let source = std::fs::read_to_string("tests/mlir/foreign.mlir").unwrap();
+    for is_nested in [false, true] {
+        let (context, left) = (tileguard::mlir::context(), Arc::new(Mutex::new(Vec::new())));
+        let (mut module, manager, seen) =
+            (Module::parse(&context, &source).unwrap(), PassManager::new(&context), left.clone());
+        let pass = tileguard::mlir::pass(move |site| seen.lock().unwrap().push(site.operation.clone()));
+        if is_nested {
+            manager.nested_under("func.func").add_pass(pass)
+        } else {
+            manager.add_pass(pass)
+        }
+        manager.run(&mut module).unwrap();
+        assert!(module.as_operation().verify() && module.as_operation().to_string().contains("scf.if"));
+        assert_eq!(*left.lock().unwrap(), ["my.touch", "linalg.fill", "llvm.store", "func.call", "func.return"]);
+    }
+}
