@@ -1,11 +1,10 @@
 //! Runs kernels through the CUDA driver, which is loaded when it is first needed.
 
+use std::ffi::c_void;
 use std::sync::Arc;
 
 use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
-use cudarc::driver::{
-    CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, LaunchConfig, PushKernelArg,
-};
+use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, result};
 use tileguard_ir::{Arguments, Kernel, Launch, Param, Refusal};
 use tileguard_passes::Proved;
 
@@ -41,19 +40,24 @@ impl From<DriverError> for Error {
     }
 }
 
-/// The first CUDA device.
+/// A CUDA device.
 pub struct Gpu {
     stream: Arc<CudaStream>,
     arch: Arch,
 }
 
 impl Gpu {
+    /// The first device.
     pub fn open() -> Result<Self, Error> {
+        Self::open_device(0)
+    }
+
+    pub fn open_device(ordinal: usize) -> Result<Self, Error> {
         // SAFETY: this only tries to load the driver's library. Any other call would panic without it.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Unavailable("the CUDA driver is not installed".into()));
         }
-        let context = CudaContext::new(0).map_err(|error| Error::Unavailable(format!("{:?}", error.0)))?;
+        let context = CudaContext::new(ordinal).map_err(|error| Error::Unavailable(format!("{:?}", error.0)))?;
         let arch = match context.compute_capability()? {
             (9.., _) => Arch::Sm90,
             (8, _) => Arch::Sm80,
@@ -69,7 +73,7 @@ impl Gpu {
         &self.stream
     }
 
-    pub fn load<'k>(&self, kernel: &'k Proved) -> Result<Loaded<'k>, Error> {
+    pub fn load(&self, kernel: &Proved) -> Result<Loaded, Error> {
         self.load_entry(kernel, ptx::emit(kernel, self.arch)?)
     }
 
@@ -77,37 +81,46 @@ impl Gpu {
     ///
     /// # Safety
     /// An illegal access of the kernel may overwrite any memory of the process on the device.
-    pub unsafe fn load_unproved<'k>(&self, kernel: &'k Kernel) -> Result<Loaded<'k>, Error> {
+    pub unsafe fn load_unproved(&self, kernel: &Kernel) -> Result<Loaded, Error> {
         self.load_entry(kernel, ptx::emit_unproved(kernel, self.arch)?)
     }
 
-    fn load_entry<'k>(&self, kernel: &'k Kernel, entry: Entry) -> Result<Loaded<'k>, Error> {
+    fn load_entry(&self, kernel: &Kernel, entry: Entry) -> Result<Loaded, Error> {
         let module = self.stream.context().load_module(ptx::module(std::slice::from_ref(&entry)).into())?;
         let (function, shared_bytes) = (module.load_function(&entry.name)?, entry.dynamic_shared_bytes);
         function.set_attribute(
             CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             shared_bytes as i32,
         )?;
-        Ok(Loaded { kernel, function, shared_bytes, stream: self.stream.clone() })
+        Ok(Loaded { kernel: kernel.clone(), function, shared_bytes, stream: self.stream.clone() })
     }
 }
 
 /// A kernel that is ready to launch.
-pub struct Loaded<'k> {
-    kernel: &'k Kernel,
+pub struct Loaded {
+    kernel: Kernel,
     function: CudaFunction,
     shared_bytes: u32,
     stream: Arc<CudaStream>,
 }
 
-impl Loaded<'_> {
+impl Loaded {
     /// Checks the contract and starts the kernel. Each buffer is a device address and a size in bytes.
     ///
     /// # Safety
     /// Each buffer must be device memory of its size until the kernel has finished, and no `assume` may be false.
     pub unsafe fn launch(&self, scalars: &[i64], buffers: &[(u64, u64)]) -> Result<(), Error> {
-        let launch = Launch::new(self.kernel, scalars)?;
-        launch.check_memory(self.kernel, buffers)?;
+        // SAFETY: the stream is the device's own, and the caller answers for the rest.
+        unsafe { self.launch_on(self.stream.cu_stream() as usize, scalars, buffers) }
+    }
+
+    /// [`Self::launch`] on a stream that something else has made, given as its `CUstream`.
+    ///
+    /// # Safety
+    /// As for [`Self::launch`], and the stream must be one of this device.
+    pub unsafe fn launch_on(&self, stream: usize, scalars: &[i64], buffers: &[(u64, u64)]) -> Result<(), Error> {
+        let launch = Launch::new(&self.kernel, scalars)?;
+        launch.check_memory(&self.kernel, buffers)?;
         if launch.grid.contains(&0) {
             return Ok(());
         }
@@ -117,18 +130,20 @@ impl Loaded<'_> {
             Param::Buffer(buffer) => buffers[buffer.index()].0,
         };
         let values: Vec<u64> = self.kernel.header().params.iter().map(value).collect();
-        let mut builder = self.stream.launch_builder(&self.function);
-        values.iter().for_each(|value| _ = builder.arg(value));
-        let block_dim = self.kernel.header().block_dim().into();
-        // SAFETY: the contract holds, and the caller answers for the memory.
-        unsafe {
-            builder.launch(LaunchConfig {
-                grid_dim: launch.grid.into(),
-                block_dim,
-                shared_mem_bytes: self.shared_bytes,
-            })
-        }?;
-        Ok(())
+        let mut pointers: Vec<*mut c_void> = values.iter().map(|value| (&raw const *value).cast_mut().cast()).collect();
+        let (grid, block) = (launch.grid.into(), self.kernel.header().block_dim().into());
+        self.stream.context().bind_to_thread()?;
+        // SAFETY: the contract holds, the driver only reads the values, and the caller answers for the memory.
+        Ok(unsafe {
+            result::launch_kernel(
+                self.function.cu_function(),
+                grid,
+                block,
+                self.shared_bytes,
+                stream as _,
+                &mut pointers,
+            )
+        }?)
     }
 
     /// Copies the buffers to the device, runs the kernel and copies them back.
@@ -136,10 +151,10 @@ impl Loaded<'_> {
     /// Each allocation ends where its buffer does, so that `compute-sanitizer` sees any access past it. With
     /// `least_aligned`, each buffer starts at the least aligned address that it may have, as in the interpreter.
     pub fn run(&self, arguments: &mut Arguments, least_aligned: bool) -> Result<(), Error> {
-        let launch = Launch::with_arguments(self.kernel, arguments)?;
+        let launch = Launch::with_arguments(&self.kernel, arguments)?;
         let (mut allocations, mut buffers) = (Vec::new(), Vec::new());
         for (id, elements) in self.kernel.header().buffer_params().zip(&arguments.buffers) {
-            let (bytes, align) = (launch.storage_bytes(self.kernel, id.index()), self.kernel[id].alignment());
+            let (bytes, align) = (launch.storage_bytes(&self.kernel, id.index()), self.kernel[id].alignment());
             let room = if least_aligned || align > DRIVER_ALIGNMENT { u64::from(align) } else { 0 };
             let mut allocation: CudaSlice<u8> = self.stream.alloc_zeros((room + bytes).max(1) as usize)?;
             let base = allocation.device_ptr(&self.stream).0;

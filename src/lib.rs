@@ -17,6 +17,7 @@ pub mod gpu;
 #[cfg(feature = "mlir")]
 pub mod mlir;
 pub mod ptx;
+pub mod report;
 pub mod ssa;
 
 pub use tileguard_ir as ir;

@@ -1,24 +1,12 @@
-//! A launch's arguments and results as JSON.
+//! A launch's arguments, from JSON.
 
 use std::path::Path;
 
 use serde_json::{Map, Value};
 use tileguard::ir::*;
 
-use super::source::Source;
 use super::{Result, files};
-
-pub fn to_json(value: i64, scalar: Scalar) -> Value {
-    match Number::decode(value, scalar) {
-        Number::Int(value) => value.into(),
-        Number::Float(value) if value.is_finite() => value.into(),
-        Number::Float(value) => value.to_string().to_lowercase().into(),
-    }
-}
-
-pub fn list_to_json(elements: &Elements) -> Value {
-    elements.values().map(|value| to_json(value, elements.element())).collect()
-}
+use tileguard::report::Source;
 
 fn from_json(value: &Value, scalar: Scalar) -> Option<i64> {
     let number = match value {

@@ -6,10 +6,11 @@ use std::path::Path;
 
 use tileguard::ir::limits;
 
-use super::source::{ERROR, plain};
 use super::{Failure, Result};
+use tileguard::report::Source;
+use tileguard::report::source::{ERROR, plain};
 
-pub fn is_standard(path: &Path) -> bool {
+fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -28,6 +29,10 @@ pub fn read(path: &Path) -> Result<String> {
         size if size as u64 > most => Err(failure(format!("`{}` is past the limit of {most} bytes", path.display()))),
         _ => Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text)),
     }
+}
+
+pub fn source(path: &Path) -> Result<Source> {
+    Ok(Source::new(if is_standard(path) { "<stdin>".into() } else { path.display().to_string() }, read(path)?))
 }
 
 pub fn write(path: &Path, text: &str) -> Result<()> {

@@ -6,8 +6,8 @@ use serde_json::{Map, Value, json};
 use tileguard::mlir::{self, Function, Site, Text, Verdict};
 use tileguard::{Options, OutOfBounds};
 
-use super::source::{self, Note, Source};
 use super::{Failure, Outcome, Result, files};
+use tileguard::report::source::{self, Note, Source};
 
 struct File<'a> {
     source: &'a Source,
@@ -23,7 +23,10 @@ pub fn check(source: &Source, as_json: bool) -> Result<Outcome> {
     } else {
         for function in &functions {
             function.sites.iter().filter_map(|site| file.finding(site)).for_each(|text| files::diagnose(&text));
-            files::print(&super::check::counts(&function.name, function.sites.iter().map(|it| word(&it.verdict))))?;
+            files::print(&tileguard::report::counts(
+                &function.name,
+                function.sites.iter().map(|it| word(&it.verdict)),
+            ))?;
         }
     }
     Ok(if functions.iter().all(Function::is_proved) { Outcome::Success } else { Outcome::Finding })

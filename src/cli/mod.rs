@@ -5,17 +5,16 @@ mod check;
 mod files;
 #[cfg(feature = "mlir")]
 mod mlir;
-mod picture;
+
 mod run;
-mod source;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use source::Source;
 use tileguard::ir::{Kernel, Module};
 use tileguard::ptx::{self, Arch};
+use tileguard::report::{Failure, Source, source};
 use tileguard::{Legalized, Options, OutOfBounds};
 
 /// Proves the memory accesses of GPU kernels legal, and rewrites the rest.
@@ -98,7 +97,7 @@ impl Input {
     /// For the commands that take no MLIR.
     fn read(&self) -> Result<Source> {
         match (self.is_mlir(), cfg!(feature = "mlir")) {
-            (false, _) => Source::read(&self.file),
+            (false, _) => files::source(&self.file),
             (true, true) => Err(files::failure("only `check` and `legalize` take MLIR")),
             (true, false) => Err(files::failure(
                 "this build cannot read MLIR: install MLIR 22, and build tileguard with `--features mlir` (see docs/mlir.md)",
@@ -146,9 +145,6 @@ enum Outcome {
     Finding,
 }
 
-/// A diagnostic that is ready to print.
-struct Failure(String);
-
 type Result<T> = std::result::Result<T, Failure>;
 
 pub fn main() -> ExitCode {
@@ -164,10 +160,10 @@ pub fn main() -> ExitCode {
 fn execute(command: Command) -> Result<Outcome> {
     let (text, output) = match command {
         #[cfg(feature = "mlir")]
-        Command::Check { input, json } if input.is_mlir() => return mlir::check(&Source::read(&input.file)?, json),
+        Command::Check { input, json } if input.is_mlir() => return mlir::check(&files::source(&input.file)?, json),
         #[cfg(feature = "mlir")]
         Command::Legalize { input, policy, output } if input.is_mlir() => {
-            (mlir::legalize(&Source::read(&input.file)?, policy.options())?, output)
+            (mlir::legalize(&files::source(&input.file)?, policy.options())?, output)
         }
         Command::Check { input, json } => return check::check(&input.read()?, json),
         Command::Run(run) => return run.execute(),

@@ -10,8 +10,9 @@ use tileguard::ir::interp::{self, FaultKind, Illegal, Reading};
 use tileguard::ir::{Arguments, BufferId, Elements, Kernel, Module, Number};
 use tileguard::{Dropped, Legalized, Options};
 
-use super::source::{self, Note, Source};
-use super::{Failure, Input, Outcome, Policy, Result, arguments, check, files, picture};
+use super::{Failure, Input, Outcome, Policy, Result, arguments, files};
+use tileguard::report::source::{self, Note, Source};
+use tileguard::report::{evaluated, list_to_json, picture};
 
 /// How many elements of a buffer are shown without `--json`.
 const SHOWN_ELEMENTS: usize = 64;
@@ -136,7 +137,7 @@ impl Run {
         }
         for access in &findings.illegal {
             let title = format!("illegal access to `{}`, in {}", access.buffer, access.position);
-            let label = format!("`{}` {}", check::evaluated(kernel, access), access.breach);
+            let label = format!("`{}` {}", evaluated(kernel, access), access.breach);
             let notes = Vec::from_iter(picture::draw(kernel, access).map(Note::Fact));
             files::diagnose(&source.render(source::ERROR, &title, kernel.places.span(access.place), &label, &notes));
         }
@@ -153,8 +154,7 @@ impl Run {
     ) -> Result<()> {
         let mut json = json!({});
         if !findings.has_stopped {
-            let buffer =
-                |(id, elements): (BufferId, _)| (kernel[id].name.to_string(), arguments::list_to_json(elements));
+            let buffer = |(id, elements): (BufferId, _)| (kernel[id].name.to_string(), list_to_json(elements));
             json["buffers"] =
                 Map::from_iter(kernel.header().buffer_params().zip(&arguments.buffers).map(buffer)).into();
         }

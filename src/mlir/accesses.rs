@@ -6,7 +6,7 @@ use itertools::Itertools;
 use melior::ir::attribute::AttributeLike;
 use melior::ir::operation::OperationLike;
 use melior::ir::*;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
 use super::affine::{map_of, results_of};
@@ -78,6 +78,8 @@ pub struct Access<'c> {
     pub poison: Option<usize>,
     /// For each clamp, its position in `in_bounds`.
     pub clamped: Vec<usize>,
+    /// For each axis of a transfer's mask, its axis in the memref and in the vector.
+    pub moving: Vec<(usize, usize)>,
     pub leaves: FxHashMap<Value, Leaf<'c>>,
 }
 
@@ -110,8 +112,12 @@ impl<'c> Draft<'c> {
         active: Option<Value>,
         bounds: Bounds,
     ) {
-        let bounds = bounds.into_iter().unique_by(|(it, _)| (it.index, it.size, it.role == Role::Aligned));
-        let (bounds, subjects) = bounds.unzip();
+        // A view often repeats a bound of its parent.
+        let mut seen = FxHashSet::default();
+        let is_new = |(it, _): &(Bound, _)| {
+            it.role == Role::Aligned || seen.insert((it.index, it.size)) || it.role != Role::Inside
+        };
+        let (bounds, subjects) = bounds.into_iter().filter(is_new).unzip();
         self.operation.operands.push(Operand { active, bounds });
         self.access.sides.push(Side { memref: memref.id, verb, indices, subjects });
         for &(value, leaf) in memref.ancestry().flat_map(|it| &it.leaves) {
@@ -133,7 +139,7 @@ fn bounds_at(p: &mut Program, memref: &Memref, indices: &[Value]) -> Option<Boun
 
 /// The bounds of so many bytes of a row, which the hardware moves at once.
 fn row_bounds(p: &mut Program, memref: &Memref, indices: &[Value], lane: Value, bytes: u32) -> Option<Bounds> {
-    (memref.ty.layout.as_ref()?[1..].last() == Some(&Some(1))).then_some(())?;
+    memref.has_rows(p).then_some(())?;
     let each = spread(p, indices, &[lane])?;
     let mut bounds = bounds_at(p, memref, &each)?;
     let aligned = Bound { role: Role::Aligned, index: memref.address(p, indices)?, size: p.int(bytes.into()) };
@@ -143,13 +149,11 @@ fn row_bounds(p: &mut Program, memref: &Memref, indices: &[Value], lane: Value, 
 
 impl<'c> Reader<'c, '_> {
     fn memref(&self, id: Id) -> Option<Named<'c>> {
-        Some(Named { id, memref: self.memrefs.get(&id)?.clone() })
+        Some(Named { id, memref: self.memrefs.get(&id).filter(|_| self.type_of(id).is_mem_ref())?.clone() })
     }
 
     fn draft(&self, im: &mut Importer, op: &Op, kind: Kind, form: Form, shape: &[u32]) -> Draft<'c> {
-        let integers = op.operands.iter().filter(|&&id| im.types[id].bits.is_some());
-        // A scalar comes last, and so wins over a vector of equal lanes.
-        let integers = integers.sorted_by_key(|&&id| im.types[id].shape.is_empty());
+        let integers = op.operands.iter().filter(|&&id| self.type_of(id).is_index());
         let access = Access {
             op: Op { regions: Vec::new(), ..op.clone() },
             masking: self.masking.clone(),
@@ -159,6 +163,7 @@ impl<'c> Reader<'c, '_> {
             fill: None,
             poison: None,
             clamped: Vec::new(),
+            moving: Vec::new(),
             leaves: integers.map(|&id| (im.get(id), Leaf::Ssa(id))).collect(),
         };
         Draft { access, operation: Operation { form, lanes: im.p.lanes(shape), operands: Vec::new() } }
@@ -241,7 +246,8 @@ impl<'c> Reader<'c, '_> {
     /// Its operands are the memref, the indices, perhaps a vector of offsets, the mask, and a vector of values.
     fn masked(&mut self, im: &mut Importer, op: &Op, verb: &'static str) -> Option<Draft<'c>> {
         let (memref, mask) = (self.memref(op.operands[0])?, op.operands.len() - 2);
-        let shape = shape_of(self.type_of(op.operands[mask]))?;
+        // Whatever the last stride is, the lowering takes it to be 1.
+        let shape = shape_of(self.type_of(op.operands[mask])).filter(|_| memref.has_rows(&im.p))?;
         let mut draft = self.draft(im, op, Kind::Masked { mask, has_mask: true }, Form::Masked, &shape);
         let (indices, mut bounds) = (im.get_all(&op.operands[1..=memref.sizes.len()]), Bounds::new());
         if op.name.contains("masked") {
@@ -250,9 +256,9 @@ impl<'c> Reader<'c, '_> {
         } else {
             im.types[op.operands[mask - 1]].bits.filter(|&bits| bits > 1)?;
             let offset = im.get(op.operands[mask - 1]);
+            draft.access.leaves.entry(offset).or_insert(Leaf::Ssa(op.operands[mask - 1]));
             // The vectorizer gathers by row-major positions from the first element.
-            if memref.ty.is_row_major && indices.len() > 1 && indices.iter().all(|&it| im.p.as_constant(it) == Some(0))
-            {
+            if memref.is_contiguous && indices.len() > 1 && indices.iter().all(|&it| im.p.as_constant(it) == Some(0)) {
                 memref.flat_bounds(&mut im.p, offset, &mut bounds)?;
             } else {
                 let each = spread(&mut im.p, &indices, &[offset])?;
@@ -282,6 +288,7 @@ impl<'c> Reader<'c, '_> {
         let active = self.active(im, own_mask);
         let form = if active.is_some() { Form::Masked } else { Form::Plain };
         let mut draft = self.draft(im, op, kind, form, &moving.iter().map(|&(_, at)| sizes[at]).collect_vec());
+        draft.access.moving = moving.clone();
         let indices = im.get_all(op.segment(position + 1));
         let mut each = indices.clone();
         moving
@@ -290,8 +297,13 @@ impl<'c> Reader<'c, '_> {
             .for_each(|(&(axis, _), &lane)| each[axis] = im.p.add(each[axis], lane));
         let mut bounds = bounds_at(&mut im.p, &memref, &each)?;
         for &(axis, at) in &moving {
-            bounds[axis].0.role = Role::Clamp { is_on: *op.ints("in_bounds")?.get(at)? == 0 };
-            draft.access.clamped.push(at);
+            // The lowering counts the elements that are left in 32 bits, so a longer axis would lose some to a clamp.
+            let is_short = im.p.range(memref.sizes[axis]).hi < 1 << 30 && !memref.is_dynamic_shared();
+            let is_on = *op.ints("in_bounds")?.get(at)? == 0;
+            if is_on || is_short {
+                bounds[axis].0.role = Role::Clamp { is_on };
+                draft.access.clamped.push(at);
+            }
         }
         draft.add(&memref, verb, indices, active, bounds);
         if verb == "read" {
@@ -303,10 +315,18 @@ impl<'c> Reader<'c, '_> {
     /// The lowering goes by the sizes of either side, so it has to be legal for the greater.
     fn copy(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
         let (from, to) = (self.memref(op.operands[0])?, self.memref(op.operands[1])?);
+        (!from.belies_type() && !to.belies_type()).then_some(())?;
         let greater = |(&a, &b)| if a == b { a } else { im.p.binary(Binary::Max, a, b) };
         let sizes = from.sizes.iter().zip(&to.sizes).map(greater).collect_vec();
         let mut draft = self.draft(im, op, Kind::Copy(sizes.clone()), Form::Plain, &[]);
-        let lanes = sizes.iter().map(|&size| im.p.open_lanes(size)).collect_vec();
+        // A negative size is a huge one to the lowering. One lane, which is outside, stands for that.
+        let open = |(&size, (&a, &b))| {
+            let (least, some) = (im.p.binary(Binary::Min, a, b), im.p.binary_int(Binary::Max, size, 1));
+            let is_negative = im.p.compare_int(Compare::Lt, least, 0);
+            let count = im.p.select(is_negative, some, size);
+            im.p.open_lanes(count)
+        };
+        let lanes = sizes.iter().zip(from.sizes.iter().zip(&to.sizes)).map(open).collect_vec();
         let described = [(&to, "write"), (&from, "read")].into_iter().try_for_each(|(memref, verb)| {
             draft.add(memref, verb, lanes.clone(), None, bounds_at(&mut im.p, memref, &lanes)?);
             Some(())
@@ -361,7 +381,8 @@ impl<'c> Reader<'c, '_> {
 
     /// Whoever gets a memref takes all its elements to exist, so a view has to be wholly inside its parents.
     pub fn hand_over(&mut self, im: &mut Importer, op: &Op, id: Id) {
-        let Some(memref) = self.memref(id).filter(|memref| !memref.is_whole()) else { return };
+        let Some(memref) = self.memrefs.get(&id).filter(|memref| !memref.is_whole()) else { return };
+        let memref = Named { id, memref: memref.clone() };
         let (mut draft, mut tests) = (self.draft(im, op, Kind::HandOver, Form::Fixed, &[]), Vec::new());
         let index = |(axis, &size): (usize, &Value)| {
             let most = im.p.as_constant(size).map_or(MOST, |size| i128::from(size.max(1)) - 1);
@@ -372,7 +393,7 @@ impl<'c> Reader<'c, '_> {
             index
         };
         let indices = memref.sizes.iter().enumerate().map(index).collect_vec();
-        match bounds_at(&mut im.p, &memref, &indices) {
+        match bounds_at(&mut im.p, &memref, &indices).filter(|_| !memref.belies_type()) {
             Some(bounds) => {
                 draft.add(&memref, "view", indices, Some(im.p.all(tests)), bounds);
                 self.finish(im, draft);
@@ -385,7 +406,7 @@ impl<'c> Reader<'c, '_> {
 /// The condition of a source size that is `count` if it holds and 0 if not.
 fn all_or_none(p: &mut Program, take: Value, count: u32) -> Option<Value> {
     match p.node(take).clone() {
-        Node::Int(size) if size == 0 || size == count.into() => Some(p.truth(size != 0)),
+        Node::Int(size) if size == 0 || size == i64::from(count) => Some(p.truth(size != 0)),
         Node::Apply(Operator::Select, parts) if p.as_constant(parts[2]) == Some(0) => {
             all_or_none(p, parts[1], count).map(|inner| p.and(parts[0], inner))
         }

@@ -238,6 +238,7 @@ impl<'c> Emitter<'c, '_> {
             Op::Binary(Binary::Mul) => "muli",
             Op::Binary(Binary::TruncDiv) => "divsi",
             Op::Binary(Binary::TruncRem) => "remsi",
+            Op::Binary(Binary::Min) => "minsi",
             Op::Binary(Binary::Max) => "maxsi",
             Op::And => "andi",
             Op::Select => "select",

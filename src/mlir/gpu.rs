@@ -1,6 +1,7 @@
 //! Thread and block ids, and the sizes of a launch.
 
 use super::reader::Reader;
+use super::snapshot::name_of;
 use crate::host::{Program, Value};
 use crate::ir::{Compare, limits};
 use crate::prover::Interval;
@@ -87,6 +88,9 @@ impl Reader<'_, '_> {
             Some((what, axis)) => (what, AXES.iter().position(|&other| other == axis)),
             None => (register.unwrap_or(name), op.int("dimension").map(|axis| axis as usize)),
         };
+        // Other vendors have wider subgroups.
+        let is_nvidia = || self.snapshot.ops.iter().any(|&other| name_of(other).starts_with("nv"));
+        let most_lanes = if what.starts_with("lane") && is_nvidia() { 32 } else { 128 };
         let (launch, p) = (self.launch(), &mut im.p);
         let value = match (what, axis) {
             ("thread_id" | "tid", Some(axis)) => launch.id(p, Level::Block, axis),
@@ -99,7 +103,9 @@ impl Reader<'_, '_> {
                 p.advance(thread, block, size)
             }
             ("dynamic.smem", None) => launch.shared_bytes(p),
-            ("laneid" | "lane_id", None) => p.opaque(Interval::new(0, 31), &[]),
+            ("laneid" | "lane_id", None) => {
+                p.opaque(Interval::new(0, op.int("upper_bound").unwrap_or(most_lanes).max(1) as i128 - 1), &[])
+            }
             ("subgroup_id", None) => p.opaque(Interval::new(0, Level::Block.most() - 1), &[]),
             _ => return None,
         };

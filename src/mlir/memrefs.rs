@@ -54,6 +54,8 @@ pub struct Memref<'c> {
     pub parent: Option<(Rc<Memref<'c>>, Mapping)>,
     /// Whether its layout may put an element elsewhere than the mapping does, and so outside the storage.
     pub may_stray: bool,
+    /// Whether its strides are sure to be row-major. A view's type may say so and be wrong.
+    pub is_contiguous: bool,
     pub fill: Option<Attribute<'c>>,
     pub leaves: Vec<(Value, Leaf<'c>)>,
 }
@@ -92,6 +94,20 @@ impl<'c> Memref<'c> {
         self.ancestry().all(is_all_of_parent)
     }
 
+    /// Whether the lowering may take its strides to be other than they are, and go by its type.
+    pub fn belies_type(&self) -> bool {
+        self.ty.is_row_major && !self.is_contiguous
+    }
+
+    pub fn has_rows(&self, p: &Program) -> bool {
+        self.layout.as_ref().and_then(|layout| p.as_constant(*layout[1..].last()?)) == Some(1)
+    }
+
+    /// Whether its size is that of the dynamic shared memory, which the lowering does not know.
+    pub fn is_dynamic_shared(&self) -> bool {
+        self.leaves.iter().any(|(_, leaf)| matches!(leaf, Leaf::SharedBytes))
+    }
+
     /// The nearest memref that its offset counts from.
     fn storage(&self) -> &Self {
         self.ancestry().find(|it| matches!(it.parent, None | Some((_, Mapping::Bytes(_))))).unwrap_or(self)
@@ -107,18 +123,22 @@ impl<'c> Memref<'c> {
         Some(p.advance(self.pointer, position, bytes))
     }
 
-    /// The elements from its first to its last. Negative strides only make this less than there are.
-    fn extent(&self, p: &mut Program) -> Option<Value> {
-        let (zero, one) = (p.int(0), p.int(1));
-        if self.ty.is_row_major {
-            return Some(self.sizes.iter().fold(one, |count, &size| p.binary(Binary::Mul, count, size)));
+    /// The position of its lowest element, and how many there are from that to its highest.
+    fn span(&self, p: &mut Program) -> Option<(Value, Value)> {
+        let ((&offset, strides), zero, one) = (self.layout.as_ref()?.split_first()?, p.int(0), p.int(1));
+        if self.is_contiguous {
+            return Some((offset, self.sizes.iter().fold(one, |count, &size| p.binary(Binary::Mul, count, size))));
         }
-        let (mut extent, mut has_any) = (one, p.truth(true));
-        for (&size, &stride) in self.sizes.iter().zip(&self.layout.as_ref()?[1..]) {
+        let (mut lowest, mut highest, mut has_any) = (offset, offset, p.truth(true));
+        for (&size, &stride) in self.sizes.iter().zip(strides) {
             let (last, is_positive) = (p.binary(Binary::Sub, size, one), p.compare(Compare::Gt, size, zero));
-            (extent, has_any) = (p.advance(extent, last, stride), p.and(has_any, is_positive));
+            let (reach, goes_up) = (p.binary(Binary::Mul, last, stride), p.compare(Compare::Ge, stride, zero));
+            let (down, up) = (p.select(goes_up, zero, reach), p.select(goes_up, reach, zero));
+            (lowest, highest, has_any) = (p.add(lowest, down), p.add(highest, up), p.and(has_any, is_positive));
         }
-        Some(p.select(has_any, extent, zero))
+        let distance = p.binary(Binary::Sub, highest, lowest);
+        let count = p.add(distance, one);
+        Some((lowest, p.select(has_any, count, zero)))
     }
 
     /// The bounds of the element at `indices`. Its own axes come first.
@@ -129,9 +149,9 @@ impl<'c> Memref<'c> {
         deep(|| self.parent_bounds(p, indices, bounds))
     }
 
-    /// The bounds of the element at a row-major position.
+    /// The bounds of the element so many after its lowest. A view has to be contiguous.
     pub fn flat_bounds(&self, p: &mut Program, flat: Value, bounds: &mut Bounds) -> Option<()> {
-        bounds.push((Bound::inside(flat, self.extent(p)?), Subject::Storage(self.id)));
+        bounds.push((Bound::inside(flat, self.span(p)?.1), Subject::Storage(self.id)));
         match self.parent {
             None => Some(()),
             Some((ref parent, Mapping::Bytes(start))) => self.byte_bounds(p, parent, start, flat, bounds),
@@ -145,7 +165,8 @@ impl<'c> Memref<'c> {
     /// That the element at `indices` is within the storage, wherever the axes end.
     pub fn storage_bounds(&self, p: &mut Program, indices: &[Value], bounds: &mut Bounds) -> Option<()> {
         let (position, storage) = (self.position(p, indices)?, self.storage());
-        let flat = p.binary(Binary::Sub, position, storage.layout.as_ref()?[0]);
+        let lowest = storage.span(p)?.0;
+        let flat = p.binary(Binary::Sub, position, lowest);
         storage.flat_bounds(p, flat, bounds)
     }
 
@@ -232,6 +253,9 @@ impl<'c> Reader<'c, '_> {
                 layout.as_ref().map(|it| (0..it.len()).map(|at| part(im, it[at], Leaf::Layout(id, at))).collect())
             }
         };
+        if is_argument && ty.is_row_major && ty.sizes.contains(&None) {
+            im.p.assume_storage(&sizes);
+        }
         let promised = ["alignment", "llvm.align"].into_iter().find_map(|name| int_of(self.promise(id, name)?));
         let natural = element_bytes(super::types::lane_type(ty.element));
         let unit =
@@ -239,9 +263,12 @@ impl<'c> Reader<'c, '_> {
         let units = im.p.address(&format!("address of {name} / {unit}"), Interval::new(0, (i64::MAX / unit).into()));
         let pointer = im.p.binary_int(Binary::Mul, units, unit);
         leaves.push((pointer, Leaf::Pointer(id)));
-        let fill = self.promise(id, FILL);
-        self.memrefs
-            .insert(id, Memref { id, ty, sizes, layout, pointer, parent: None, may_stray: false, fill, leaves }.into());
+        let (fill, is_contiguous) = (self.promise(id, FILL), ty.is_row_major);
+        self.memrefs.insert(
+            id,
+            Memref { id, ty, sizes, layout, pointer, is_contiguous, parent: None, may_stray: false, fill, leaves }
+                .into(),
+        );
     }
 
     /// Makes a root the list that the launch's dynamic shared memory is, whatever size its type gives.

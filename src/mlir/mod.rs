@@ -46,7 +46,7 @@ use snapshot::{Handle, is_function, name_of};
 use text::Names;
 pub use text::Text;
 
-use crate::host::{Effort, Plan};
+use crate::host::{Decision, Effort};
 
 /// A rewritten function is read again until nothing is left to rewrite. Later rounds spell out every check, which
 /// needs no search to prove, so they end.
@@ -178,26 +178,27 @@ fn legalize_named<'c>(root: Handle<'c>, names: &Names) -> Result<Legalized<'c>, 
         for round in 0..MAX_ROUNDS {
             let mut reading = read(function, names)?;
             let effort = if round < SEARCHING_ROUNDS { Effort::Search } else { Effort::Cautious };
-            let plans = reading.program.plans(effort).map_err(|error| Error::of_model(location, error))?;
-            if plans.iter().all(Option::is_none) {
-                let is_fixed = |it: &crate::host::Operation| it.form == crate::host::Form::Fixed;
-                if !reading.unanalyzed.is_empty() || reading.program.operations().any(is_fixed) {
+            let decisions = reading.program.decisions(effort).map_err(|error| Error::of_model(location, error))?;
+            if !decisions.iter().any(|it| matches!(it, Decision::Rewrite(_))) {
+                if !reading.unanalyzed.is_empty() || decisions.contains(&Decision::Unproved) {
                     let sites = sites(&mut reading, names, false)?;
                     legalized.left.extend(sites.into_iter().filter(|site| site.verdict != Verdict::Proved));
                 }
                 return Ok(reading.snapshot.functions);
             }
             legalized.is_changed = true;
-            write(&mut reading, &plans).map_err(|message| Error::internal(location, message))?;
+            write(&mut reading, &decisions).map_err(|message| Error::internal(location, message))?;
         }
         Err(Error::internal(location, "the rewritten function is not proved".into()))
     })?;
     Ok(legalized)
 }
 
-fn write(Reading { snapshot, program, accesses, .. }: &mut Reading, plans: &[Option<Plan>]) -> Result<(), String> {
-    let mut planned = plans.iter().enumerate().filter_map(|(at, plan)| Some((at, plan.as_ref()?)));
-    planned.try_for_each(|(at, plan)| rewrite::apply(snapshot, program, at, &accesses[at], plan))
+fn write(Reading { snapshot, program, accesses, .. }: &mut Reading, decisions: &[Decision]) -> Result<(), String> {
+    decisions.iter().enumerate().try_for_each(|(at, decision)| match decision {
+        Decision::Rewrite(plan) => rewrite::apply(snapshot, program, at, &accesses[at], plan),
+        Decision::Keep | Decision::Unproved => Ok(()),
+    })
 }
 
 /// [`legalize`] as a pass, for a module or for a function. `on_left` is told of each site that stays unproved.

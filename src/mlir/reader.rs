@@ -41,7 +41,6 @@ const HANDING_OVER: &[&str] = &[
     "gpu.host_unregister",
     "gpu.launch_func",
     "memref.alloca_scope.return",
-    "memref.cast",
     "memref.memory_space_cast",
 ];
 
@@ -174,7 +173,10 @@ impl<'c> Reader<'c, '_> {
     fn report_unknown(&mut self, im: &mut Importer, op: &Op) {
         let is_memory = |&id: &Id| im.types[id].bits.is_none() && reaches_memory(self.type_of(id));
         let operands: Vec<Id> = op.operands.iter().copied().filter(is_memory).collect();
-        if op.name == "llvm.inline_asm" || op.name == "nvvm.inline_ptx" {
+        // An address may be a plain integer, and then only the name tells.
+        let is_telling =
+            ["load", "store", "atomic", "inline_asm", "inline_ptx"].iter().any(|word| op.name.contains(word));
+        if is_telling && operands.is_empty() && !op.operands.iter().any(|&id| self.type_of(id).is_tensor()) {
             return self.unanalyzed.push(Unanalyzed { handle: op.handle, operand: None });
         }
         if operands.is_empty() || HARMLESS.contains(&&op.name[..]) {

@@ -7,7 +7,7 @@ use melior::ir::*;
 use super::accesses::{Access, Fill, Kind};
 use super::emit::{Emitter, Written, editable, results_of, zero_of};
 use super::snapshot::{Handle, Snapshot, Ssa, elements_of};
-use super::types::{lane_type, scalar_bits};
+use super::types::{MemrefType, lane_type, scalar_bits, shape_of, vector_of};
 use crate::host::{self, Action, Check, Plan, Program, Rung};
 use crate::ir::Compare;
 
@@ -145,6 +145,9 @@ impl<'c> Emitter<'c, '_> {
         let position = if self.access.masking.is_some() { 0 } else { position };
         let old = OperationLike::operand(&self.original(), position).ok();
         let mask = self.mask(old, checks)?;
+        if !self.access.moving.is_sorted_by_key(|&(_, in_vector)| in_vector) {
+            return self.transfer_in_order(mask);
+        }
         if self.access.masking.is_none() && !has_mask {
             return self.repeat_with_last(position, mask);
         }
@@ -157,7 +160,7 @@ impl<'c> Emitter<'c, '_> {
     fn masked_vector(&mut self, checks: &[Check]) -> Results<'c> {
         let (mask, place, results) = (self.mask(None, checks)?, self.place(0)?, self.result_types());
         let (rank, axes) = (place.len() - 1, self.access.shape.len());
-        let is_contiguous = super::types::MemrefType::of(place[0].r#type()).and_then(|ty| ty.layout?.pop()?) == Some(1);
+        let is_contiguous = MemrefType::of(place[0].r#type()).and_then(|ty| ty.layout?.pop()?) == Some(1);
         if axes == 1 && is_contiguous {
             let (name, last) = match results[..] {
                 [ty] => ("vector.maskedload", self.fill(ty)?),
@@ -165,23 +168,55 @@ impl<'c> Emitter<'c, '_> {
             };
             return self.op_with(name, &[&place[..], &[mask, last]].concat(), &results, &[]);
         }
-        let (name, operands, sizes) = match results[..] {
-            [ty] => (
-                "vector.transfer_read",
-                [&place[..], &[self.fill(lane_type(ty))?, mask]].concat(),
-                [1, rank as i64, 1, 1],
-            ),
-            _ => ("vector.transfer_write", [&[self.operand(0)], &place[..], &[mask]].concat(), [1, 1, rank as i64, 1]),
+        let value = results.is_empty().then(|| self.operand(0));
+        self.transfer(value, &(rank - axes..rank).map(|axis| (axis, "true".into())).collect_vec(), mask)
+    }
+
+    /// Reads a vector of the mask's shape, or writes `value`. Each axis is one of the memref, and its `in_bounds`.
+    fn transfer(&mut self, value: Option<Ssa<'c>>, axes: &[(usize, String)], mask: Ssa<'c>) -> Results<'c> {
+        let place = self.place(0)?;
+        let (rank, element) = (place.len() - 1, lane_type(place[0].r#type()));
+        let (name, operands, sizes) = match value {
+            None => {
+                ("vector.transfer_read", [&place[..], &[self.fill(element)?, mask]].concat(), [1, rank as i64, 1, 1])
+            }
+            Some(value) => ("vector.transfer_write", [&[value], &place[..], &[mask]].concat(), [1, 1, rank as i64, 1]),
         };
+        let (all, moving) = (
+            (0..rank).map(|axis| format!("d{axis}")).join(", "),
+            axes.iter().map(|it| format!("d{}", it.0)).join(", "),
+        );
         let attributes = [
-            (
-                "permutation_map",
-                self.parse(&format!("affine_map<{}>", AffineMap::minor_identity(self.context, rank, axes)))?,
-            ),
-            ("in_bounds", self.parse(&format!("[{}]", vec!["true"; axes].join(", ")))?),
+            ("permutation_map", self.parse(&format!("affine_map<({all}) -> ({moving})>"))?),
+            ("in_bounds", self.parse(&format!("[{}]", axes.iter().map(|it| &it.1).join(", ")))?),
             ("operandSegmentSizes", self.segments(&sizes)?),
         ];
-        self.op_with(name, &operands, &results, &attributes)
+        let result = value.is_none().then(|| vector_of(&self.access.shape, element));
+        self.op_with(name, &operands, result.as_slice(), &attributes)
+    }
+
+    /// The lowering can misread the mask of a transfer that permutes its axes, so a transpose does that instead.
+    fn transfer_in_order(&mut self, mask: Ssa<'c>) -> Results<'c> {
+        let (moving, flags) = (&self.access.moving, self.snapshot.ops[self.access.op.handle].attribute("in_bounds"));
+        let flags = flags.into_iter().flat_map(elements_of).collect_vec();
+        let axes = moving.iter().map(|&(axis, at)| (axis, flags[at].to_string())).collect_vec();
+        let mut order = moving.iter().map(|&(_, at)| at).collect_vec();
+        let Some(&result) = self.result_types().first() else {
+            let value = self.transposed(self.operand(0), &order)?;
+            return self.transfer(Some(value), &axes, mask);
+        };
+        order.splice(..0, (0..flags.len()).filter(|at| !moving.iter().any(|it| it.1 == *at)));
+        let (read, shape) = (self.transfer(None, &axes, mask)?[0], shape_of(result).unwrap_or_default());
+        let spread =
+            self.broadcast(read, vector_of(&order.iter().map(|&at| shape[at]).collect_vec(), lane_type(result)))?;
+        Ok(vec![self.transposed(spread, &(0..order.len()).sorted_by_key(|&at| order[at]).collect_vec())?])
+    }
+
+    fn transposed(&mut self, vector: Ssa<'c>, order: &[usize]) -> Written<Ssa<'c>> {
+        let shape = shape_of(vector.r#type()).unwrap_or_default();
+        let result = vector_of(&order.iter().map(|&at| shape[at]).collect_vec(), lane_type(vector.r#type()));
+        let permutation = self.parse(&format!("array<i64: {}>", order.iter().join(", ")))?;
+        Ok(self.op_with("vector.transpose", &[vector], &[result], &[("permutation", permutation)])?[0])
     }
 
     fn source_size(&self) -> Option<Ssa<'c>> {

@@ -90,10 +90,7 @@ impl<'c> MemrefType<'c> {
 
 /// Whether an operation that is given a value of this type can reach memory through it.
 pub fn reaches_memory(ty: Type) -> bool {
-    let ty = if ty.is_vector() { lane_type(ty) } else { ty };
-    let is_number = || scalar_bits(ty).is_some() || ty.is_tensor() || ty.is_complex();
-    let is_pointer = |text: String| {
-        ["ptr", "memref", "descriptor", "tensormap", "mbarrier.group"].iter().any(|it| text.contains(it))
-    };
-    ty.is_mem_ref() || ty.is_unranked_mem_ref() || !is_number() && is_pointer(ty.to_string())
+    let (lane, words) = (lane_type(ty), ["ptr", "memref", "descriptor", "tensormap", "mbarrier.group"]);
+    let is_pointer = || scalar_bits(lane).is_none() && words.iter().any(|word| lane.to_string().contains(word));
+    ty.is_mem_ref() || ty.is_unranked_mem_ref() || is_pointer()
 }

@@ -58,6 +58,12 @@ impl Reader<'_, '_> {
 /// Whether each lane is before its end. A vector of no axes has one end.
 fn below(im: &mut Importer, lanes: &[Value], ends: &[Value]) -> Value {
     let lanes = lanes.iter().copied().chain([im.p.int(0)]);
-    let tests: Vec<Value> = lanes.zip(ends).map(|(lane, &end)| im.p.compare(Compare::Lt, lane, end)).collect();
+    let is_on = |(lane, &end)| {
+        // The lowering may cut an end to 32 bits, which turns lanes on if it is far below 0.
+        let (is_far, cut) = (im.p.compare_int(Compare::Lt, end, i32::MIN.into()), im.p.wrap(32, end));
+        let end = im.p.select(is_far, cut, end);
+        im.p.compare(Compare::Lt, lane, end)
+    };
+    let tests: Vec<Value> = lanes.zip(ends).map(is_on).collect();
     im.p.all(tests)
 }

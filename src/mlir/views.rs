@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use itertools::Itertools;
+use melior::ir::TypeLike;
 use melior::ir::operation::OperationLike;
 
 use super::affine::{map_of, results_of};
@@ -51,7 +52,7 @@ impl<'c> Reader<'c, '_> {
 
     fn question(&mut self, im: &mut Importer, op: &Op, name: &str, source: &Rc<Memref<'c>>) -> Option<()> {
         // The size that dynamic shared memory reports is not its real one.
-        let has_sizes = !source.leaves.iter().any(|(_, leaf)| matches!(leaf, Leaf::SharedBytes));
+        let has_sizes = !source.is_dynamic_shared();
         match name {
             "dim" if has_sizes => {
                 let axis = im.get(op.operands[1]);
@@ -76,7 +77,7 @@ impl<'c> Reader<'c, '_> {
                     let is_aligned = im.p.compare_int(Compare::Eq, excess, 0);
                     im.p.assume(is_aligned);
                 }
-                self.memrefs.insert(op.results[0], source.clone());
+                self.same(im, op, source.clone(), source.sizes.clone(), true)?;
             }
             "distinct_objects" => {
                 let same =
@@ -89,32 +90,27 @@ impl<'c> Reader<'c, '_> {
     }
 
     fn view(&mut self, im: &mut Importer, op: &Op, name: &str, source: Rc<Memref<'c>>) -> Option<()> {
+        if name == "cast" && self.type_of(op.results[0]).is_unranked_mem_ref() {
+            self.memrefs.insert(op.results[0], source);
+            return Some(());
+        }
         let ty = MemrefType::of(self.type_of(*op.results.first()?))?;
         let (zero, one) = (im.p.int(0), im.p.int(1));
-        let old: Vec<Option<Value>> = match &source.layout {
-            Some(layout) => layout.iter().copied().map(Some).collect(),
-            None => vec![None; 1 + source.sizes.len()],
-        };
+        let old = layout_of(&source);
         let mut dynamic = op.operands[1..].iter().skip(usize::from(name == "view"));
         let groups =
             || Some(elements_of(self.attribute(op, "reassociation")?).map(|it| elements_of(it).count()).collect_vec());
         let view = match name {
-            "cast" | "memory_space_cast" => {
+            "cast" | "memory_space_cast" if ty.sizes.len() == source.sizes.len() => {
                 let agrees = |known: &[Option<i64>], values: &[Value]| {
                     known.iter().zip(values).all(|(known, &value)| known.is_none() || *known == im.p.as_constant(value))
                 };
-                let keeps_layout = name != "cast"
-                    || ty.is_row_major == source.ty.is_row_major && ty.is_row_major
-                    || !ty.is_row_major
-                        && ty.layout.as_ref().zip(source.layout.as_ref()).is_some_and(|it| agrees(it.0, it.1));
-                if name != "cast" || keeps_layout && agrees(&ty.sizes, &source.sizes) {
-                    self.memrefs.insert(op.results[0], source);
-                    return Some(());
-                }
-                let sizes =
-                    ty.sizes.iter().zip(&source.sizes).map(|(known, &size)| known.map_or(size, |it| im.p.int(it)));
-                let axes = (0..ty.sizes.len()).map(|axis| (zero, one, Some(axis))).collect();
-                View { sizes: sizes.collect(), layout: old, mapping: Mapping::Axes(axes) }
+                let keeps_layout = ty.layout.as_ref().zip(source.layout.as_ref()).is_some_and(|it| agrees(it.0, it.1));
+                let states_nothing =
+                    keeps_layout && agrees(&ty.sizes, &source.sizes) && (source.is_contiguous || !ty.is_row_major);
+                let size = |(known, &size): (&Option<i64>, _)| known.map_or(size, |it| im.p.int(it));
+                let sizes = ty.sizes.iter().zip(&source.sizes).map(size).collect();
+                return self.same(im, op, source, sizes, states_nothing || name != "cast");
             }
             "subview" => slice(im, op, &ty, &old),
             "transpose" => {
@@ -154,6 +150,23 @@ impl<'c> Reader<'c, '_> {
         self.add_view(im, op, source, view)
     }
 
+    /// The same elements at the same indices. Unless its operation says something new, it is only another name.
+    fn same(
+        &mut self,
+        im: &mut Importer,
+        op: &Op,
+        source: Rc<Memref<'c>>,
+        sizes: Vec<Value>,
+        is_plain: bool,
+    ) -> Option<()> {
+        if is_plain && self.attribute(op, FILL).is_none() {
+            self.memrefs.insert(op.results[0], source);
+            return Some(());
+        }
+        let axes = (0..sizes.len()).map(|axis| (im.p.int(0), im.p.int(1), Some(axis))).collect();
+        self.add_view(im, op, source.clone(), View { sizes, layout: layout_of(&source), mapping: Mapping::Axes(axes) })
+    }
+
     fn add_view(&mut self, im: &mut Importer, op: &Op, parent: Rc<Memref<'c>>, view: View) -> Option<()> {
         let (id, View { sizes, layout: described, mapping }) = (op.results[0], view);
         let ty = MemrefType::of(self.type_of(id))?;
@@ -171,14 +184,28 @@ impl<'c> Reader<'c, '_> {
                 unknown
             })
         };
-        let layout = ty.layout.as_ref().map(|known| known.iter().zip(&described).enumerate().map(part).collect());
+        let layout: Option<Vec<Value>> =
+            ty.layout.as_ref().map(|known| known.iter().zip(&described).enumerate().map(part).collect());
         let pointer =
             if let Mapping::Bytes(start) = mapping { im.p.add(parent.pointer, start) } else { parent.pointer };
         let fill = self.promise(id, FILL).or(parent.fill.filter(|_| parent.ty.element == ty.element));
+        let wanted = row_major(&mut im.p, &sizes);
+        let is_in_order = |layout: &Vec<Value>| {
+            (0..sizes.len()).all(|axis| ty.sizes[axis] == Some(1) || layout[1 + axis] == wanted[1 + axis])
+        };
+        let is_regrouped = matches!(mapping, Mapping::Collapse(_)) && parent.is_contiguous;
+        let is_contiguous = is_regrouped || layout.as_ref().is_some_and(is_in_order);
         let parent = Some((parent, mapping));
-        self.memrefs.insert(id, Memref { id, ty, sizes, layout, pointer, parent, may_stray, fill, leaves }.into());
+        self.memrefs.insert(
+            id,
+            Memref { id, ty, sizes, layout, pointer, parent, may_stray, is_contiguous, fill, leaves }.into(),
+        );
         Some(())
     }
+}
+
+fn layout_of(memref: &Memref) -> Vec<Option<Value>> {
+    (0..=memref.sizes.len()).map(|at| Some(memref.layout.as_ref()?[at])).collect()
 }
 
 fn slice_lists(im: &mut Importer, op: &Op) -> [Vec<Value>; 3] {
@@ -208,11 +235,11 @@ fn collapse(im: &mut Importer, source: &Memref, old: &[Option<Value>], groups: V
     for &count in &groups {
         let long = (first..first + count).filter(|&axis| source.ty.sizes[axis] != Some(1)).collect_vec();
         sizes.push(long.iter().fold(one, |size, &axis| im.p.binary(Binary::Mul, size, source.sizes[axis])));
-        // The verifier shows the axes to be contiguous only where it knows their strides.
-        let is_known = |&axis: &usize| source.ty.layout.as_ref().is_some_and(|it| it[1 + axis].is_some());
-        let is_contiguous = long.len() <= 1
-            || source.ty.is_row_major
-            || long.iter().all(is_known) && long[1..].iter().all(|&axis| source.ty.sizes[axis].is_some());
+        let mut follows = |pair: &[usize]| {
+            let wanted = old[1 + pair[1]].map(|stride| im.p.binary(Binary::Mul, source.sizes[pair[1]], stride));
+            wanted.is_some() && wanted == old[1 + pair[0]]
+        };
+        let is_contiguous = source.is_contiguous || long.windows(2).all(&mut follows);
         layout.push(long.last().filter(|_| is_contiguous).and_then(|&axis| old[1 + axis]));
         first += count;
     }

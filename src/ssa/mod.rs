@@ -90,7 +90,7 @@ impl<'a> Importer<'a> {
         self.values[id] = Some(if self.types[id].bits == Some(1) { self.p.as_truth(value) } else { value });
     }
 
-    /// A value that is used before it is defined, or that is not followed, is opaque at each use.
+    /// A value that is not followed is opaque at each use.
     pub fn get(&mut self, id: Id) -> Value {
         self.values[id].unwrap_or_else(|| self.opaque(id))
     }
@@ -141,16 +141,23 @@ impl<'a> Importer<'a> {
     /// Translates a block, and gives the operands of its last operation.
     pub fn block<'b>(&mut self, block: &'b Block, dialects: &mut dyn Dialects) -> &'b [Id] {
         self.define(&block.arguments, dialects);
-        for op in &block.ops {
+        let mut borrowed = Vec::new();
+ for op in &block.ops {
+ // In a graph region a value may be used before it is defined.
+            let is_early = |&id: &Id| self.types[id].bits.is_some() && self.values[id].is_none();
+            let early: Vec<Id> = op.operands.iter().copied().filter(is_early).collect();
+            self.define(&early, dialects);
             if !deep(|| dialects.translate(self, op) || self.structured(op, dialects)) {
                 match self.arithmetic(op) {
                     Some(value) => self.set(op.results[0], value),
                     None => deep(|| self.unknown_regions(op, dialects)),
                 }
             }
+            borrowed.extend(early);
             self.define(&op.results, dialects);
         }
-        block.ops.last().map_or(&[], |last| &last.operands)
+        borrowed.into_iter().for_each(|id| self.values[id] = None);
+ block.ops.last().map_or(&[], |last| &last.operands)
     }
 
     /// No variable from outside is assigned in a region, so one run with opaque arguments stands for any number.

@@ -4,6 +4,7 @@ use itertools::Itertools;
 
 use super::{Block, Dialects, Id, Importer, Op};
 use crate::host::{Value, Variable};
+use crate::ir::Compare;
 
 /// For each value that a branch or a loop hands on, its variable, if it is an integer.
 type Carried = Vec<Option<Variable>>;
@@ -28,10 +29,18 @@ impl Importer<'_> {
                 let condition = self.get(op.operands[0]);
                 self.branch(op, condition, dialects);
             }
-            "scf.for" if op.ints("unsignedCmp").is_none() && self.types[op.operands[0]].bits > Some(1) => {
+            "scf.for" if self.types[op.operands[0]].bits > Some(1) => {
                 let bounds = [0, 1, 2].map(|at| self.get(op.operands[at]));
+                if op.ints("unsignedCmp").is_some() && bounds.iter().any(|&bound| self.p.range(bound).lo < 0) {
+                    return false;
+                }
                 self.counted_loop(op, bounds, &op.operands[3..], dialects);
             }
+            "scf.execute_region" if op.regions[0].len() == 1 => {
+                let yielded = self.block(&op.regions[0][0], dialects);
+                self.forward(&op.results, yielded);
+            }
+            "scf.index_switch" => self.switch(op, dialects),
             "scf.while" => self.while_loop(op, dialects),
             "scf.parallel" => {
                 let bounds = [0, 1, 2].map(|at| self.get_all(op.segment(at)));
@@ -94,6 +103,24 @@ impl Importer<'_> {
             self.p.open_else();
         }
         self.p.close();
+        self.read(&carried, &op.results);
+    }
+
+    /// Its first region is the default.
+    fn switch(&mut self, op: &Op, dialects: &mut dyn Dialects) {
+        let (value, carried) = (self.get(op.operands[0]), self.carry(&op.results, &[]));
+        let cases = op
+            .ints("cases")
+            .unwrap_or_default()
+            .iter()
+            .map(|&case| self.p.compare_int(Compare::Eq, value, case))
+            .collect_vec();
+        let misses = cases.iter().map(|&case| self.p.not(case)).collect_vec();
+        for (region, is_taken) in op.regions.iter().zip([self.p.all(misses)].into_iter().chain(cases)) {
+            self.p.open_if(is_taken);
+            self.run_and_assign(&region[0], &carried, dialects);
+            self.p.close();
+        }
         self.read(&carried, &op.results);
     }
 

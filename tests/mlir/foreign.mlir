@@ -18,3 +18,16 @@ func.func @view_is_handed_on(%A: memref<?xf32>) -> memref<4xf32, strided<[1]>> {
   return %first : memref<4xf32, strided<[1]>> // <- unknown %first
 }
 #named = loc("loop"("kernel.py":4:4))
+
+func.func @no_known_meaning(%A: memref<8xf32, strided<[-1], offset: 7>>, %address: i64, %on: vector<4xi1>, %pad: vector<4xf32>) {
+  %c0 = arith.constant 0 : index
+  %v = vector.maskedload %A[%c0], %on, %pad : memref<8xf32, strided<[-1], offset: 7>>, vector<4xi1>, vector<4xf32> into vector<4xf32> // <- unknown %A
+  "my.store"(%address, %v) : (i64, vector<4xf32>) -> () // <- unknown
+  return
+}
+
+module @graph {
+  %A = memref.alloc() : memref<4xf32>
+  %x = memref.load %A[%later] : memref<4xf32> // <- unknown %A
+  %later = "my.index"() : () -> index
+}

@@ -141,3 +141,36 @@ gpu.module @kernels {
     gpu.return
   }
 }
+
+func.func @negative_stride(%A: memref<8xf32, strided<[-1],offset:7>>) -> f32 {
+  %c = arith.constant 3 : index
+  %E = memref.reinterpret_cast %A to offset: [7], sizes: [8], strides: [-1] : memref<8xf32, strided<[-1],offset:7>> to memref<8xf32, strided<[-1],offset:7>>
+  %x = memref.load %E[%c] : memref<8xf32, strided<[-1],offset:7>>
+  return %x : f32
+}
+
+func.func @flat_position(%A: memref<?x?xf32>, %x: f32) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %n = memref.dim %A, %c0 : memref<?x?xf32>
+  %m = memref.dim %A, %c1 : memref<?x?xf32>
+  %B = memref.alloc(%n,%m) : memref<?x?xf32>
+  memref.copy %A, %B : memref<?x?xf32> to memref<?x?xf32>
+  %C = memref.collapse_shape %A [[0,1]] : memref<?x?xf32> into memref<?xf32>
+  scf.forall (%i,%j) in (%n,%m) {
+    %k = affine.linearize_index [%i,%j] by (%n,%m) : index
+    memref.store %x, %C[%k] : memref<?xf32>
+  }
+  return
+}
+
+func.func @cases(%A: memref<8xf32>, %x: f32, %k: index) {
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  %i = scf.index_switch %k -> index case 2 { memref.store %x, %A[%k] : memref<8xf32>
+   scf.yield %c0 : index } default { scf.yield %c1 : index }
+  memref.store %x, %A[%i] : memref<8xf32>
+  %j = scf.execute_region -> index { scf.yield %c1 : index }
+  memref.store %x, %A[%j] : memref<8xf32>
+  return
+}

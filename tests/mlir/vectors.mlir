@@ -77,3 +77,34 @@ func.func @poison_is_no_fill(%A: memref<?xf32>) -> vector<4xf32> {
   %v = vector.transfer_read %A[%c0], %poison {in_bounds = [true]} : memref<?xf32>, vector<4xf32> // <- unsafe %A
   return %v : vector<4xf32>
 }
+
+memref.global "private" @s : memref<0xf32, 3>
+func.func @shared_memory_has_no_clamp(%p: f32) -> vector<4xf32> {
+  %c0 = arith.constant 0 : index
+  %s = memref.get_global @s : memref<0xf32, 3>
+  %v = vector.transfer_read %s[%c0], %p {in_bounds = [true]} : memref<0xf32, 3>, vector<4xf32> // <- unsafe %s
+  return %v : vector<4xf32>
+}
+
+func.func @permuted_mask(%A: memref<4x3x3xf32>, %i: index) -> vector<2x3xf32> {
+  %p = arith.constant -1.0 : f32
+  %z = arith.constant 0 : index
+  %r = vector.transfer_read %A[%i,%z,%z], %p {permutation_map=affine_map<(d0,d1,d2)->(d2,d0)>} : memref<4x3x3xf32>, vector<2x3xf32> // <- unsafe %A
+  return %r : vector<2x3xf32>
+}
+
+func.func @value_is_no_index(%A: memref<?x?x?xindex>, %i: index, %m: vector<3x2x4xi1>) {
+  %c0 = arith.constant 0 : index
+  %s = vector.step : vector<4xindex>
+  %b = vector.broadcast %i : index to vector<4xindex>
+  %a = arith.addi %b, %s : vector<4xindex>
+  %v = vector.broadcast %a : vector<4xindex> to vector<2x3x4xindex>
+  vector.transfer_write %v, %A[%c0, %c0, %i], %m {permutation_map = affine_map<(a,b,c)->(b,a,c)>} : vector<2x3x4xindex>, memref<?x?x?xindex> // <- unknown %A
+  return
+}
+
+func.func @equal_clamps(%A: memref<1x1x8xf32>, %p: f32) -> vector<1x1x8xf32> {
+  %c0 = arith.constant 0 : index
+  %v = vector.transfer_read %A[%c0, %c0, %c0], %p : memref<1x1x8xf32>, vector<1x1x8xf32>
+  return %v : vector<1x1x8xf32>
+}

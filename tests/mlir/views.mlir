@@ -50,3 +50,45 @@ func.func @reshaped(%A: memref<?x6xf32>, %n: index) {
   }
   return
 }
+
+func.func @collapse_is_not_contiguous(%A: memref<4x8xf32>) -> f32 {
+  %c31 = arith.constant 31 : index
+  %t = memref.transpose %A (i, j) -> (j, i) : memref<4x8xf32> to memref<8x4xf32, strided<[1, 8]>>
+  %d = memref.cast %t : memref<8x4xf32, strided<[1, 8]>> to memref<8x4xf32, strided<[?, ?]>>
+  %c = memref.collapse_shape %d [[0, 1]] : memref<8x4xf32, strided<[?, ?]>> into memref<32xf32, strided<[?]>>
+  %x = memref.load %c[%c31] : memref<32xf32, strided<[?]>> // <- unknown %c
+  return %x : f32
+}
+
+func.func @size_is_negative(%A: memref<8xf32>, %B: memref<8xf32>, %n: index) {
+  %c8 = arith.constant 8 : index
+  %m = arith.minsi %n, %c8 : index
+  %a = memref.subview %A[0][%m][1] : memref<8xf32> to memref<?xf32, strided<[1]>>
+  %b = memref.subview %B[0][%m][1] : memref<8xf32> to memref<?xf32, strided<[1]>>
+  memref.copy %a, %b : memref<?xf32, strided<[1]>> to memref<?xf32, strided<[1]>> // <- unsafe %b, unsafe %a
+  return
+}
+
+func.func @type_belies_the_strides(%A: memref<?x?xf32>, %n: index, %m: index, %i: index) -> f32 {
+  %r = memref.subview %A[0,0][%n,%m][1,1] : memref<?x?xf32> to memref<?x?xf32>
+  %c = memref.collapse_shape %r [[0, 1]] : memref<?x?xf32> into memref<?xf32>
+  %x = memref.load %c[%i] : memref<?xf32> // <- unsafe %c
+  return %x : f32
+}
+
+func.func @through_no_rank(%A: memref<4xf32>) -> f32 {
+  %c = arith.constant 99 : index
+  %u = memref.cast %A : memref<4xf32> to memref<*xf32>
+  %r = memref.cast %u : memref<*xf32> to memref<100xf32>
+  %x = memref.load %r[%c] : memref<100xf32> // <- unsafe %r
+  return %x : f32
+}
+
+func.func @bit_is_no_index(%A: memref<?xi1, strided<[?]>>, %i: index) {
+  %c0 = arith.constant 0 : index
+  %n = memref.dim %A, %c0 : memref<?xi1, strided<[?]>>
+  %b = arith.cmpi sgt, %n, %c0 : index
+  %r = memref.reinterpret_cast %A to offset: [0], sizes: [4], strides: [1] : memref<?xi1, strided<[?]>> to memref<4xi1>
+  memref.store %b, %r[%i] : memref<4xi1> // <- unsafe %r
+  return
+}

@@ -56,3 +56,14 @@ func.func @padding_counts_in_32_bits(%A: memref<?xf32>, %near: i16, %far: i32, %
   vector.transfer_write %v, %A[%j] : vector<4xf32>, memref<?xf32> // <- unknown %A
   return
 }
+
+func.func @mask_counts_in_32_bits(%A: memref<8xf32>, %j: i64, %p: vector<4xf32>) -> vector<4xf32> {
+  %c0 = arith.constant 0 : index
+  %c8 = arith.constant 8 : index
+  %k = arith.index_cast %j : i64 to index
+  %i = arith.maxsi %k, %c0 : index
+  %n = arith.subi %c8, %i : index
+  %m = vector.create_mask %n : vector<4xi1>
+  %v = vector.maskedload %A[%i], %m, %p : memref<8xf32>, vector<4xi1>, vector<4xf32> into vector<4xf32> // <- unsafe %A
+  return %v : vector<4xf32>
+}

@@ -25,7 +25,7 @@ enum Head {
 
 pub(super) struct Scope {
     head: Head,
-    pub lane: Option<Value>,
+
     outer: Block,
     trail: usize,
     path_doubt: Doubt,
@@ -34,7 +34,7 @@ pub(super) struct Scope {
 impl Program {
     fn open(&mut self, head: Head, deciders: &[Value]) {
         let outer = std::mem::take(&mut self.b.body);
-        self.scopes.push(Scope { head, lane: None, outer, trail: self.trail.len(), path_doubt: self.path_doubt });
+        self.scopes.push(Scope { head, outer, trail: self.trail.len(), path_doubt: self.path_doubt });
         self.path_doubt = deciders.iter().map(|&it| self.entry(it).doubt).fold(self.path_doubt, Doubt::max);
     }
 
@@ -81,7 +81,8 @@ impl Program {
         let [start, end, step] = bounds.map(|bound| self.entry(bound).expr);
         let symbol = self.next_symbol();
         self.open(Head::For(Counter { symbol, start, end, step: Some(step) }), &bounds);
-        self.named(node, symbol, Interval::I64, self.path_doubt)
+        let range = Interval::new(self.range(bounds[0]).lo, self.range(bounds[1]).hi - 1);
+        self.named(node, symbol, range, self.path_doubt)
     }
 
     /// A loop whose counter does not wrap. Gives the counter.
@@ -92,9 +93,7 @@ impl Program {
     /// A loop from 0 whose rounds the host does at once, as the lanes of one operation. Gives the lane.
     pub fn open_lanes(&mut self, count: Value) -> Value {
         let (zero, one, last) = (self.int(0), self.int(1), self.binary_int(Binary::Sub, count, 1));
-        let lane = self.open_counted(Node::Lane { last }, [zero, count, one]);
-        self.scopes.last_mut().into_iter().for_each(|scope| scope.lane = Some(lane));
-        lane
+        self.open_counted(Node::Lane { last }, [zero, count, one])
     }
 
     pub fn close(&mut self) {
@@ -117,6 +116,11 @@ impl Program {
             self.assumed_doubt = self.assumed_doubt.max(self.path_doubt).max(self.entry(fact).doubt);
             self.b.push(StmtKind::Assume(self.entry(fact).expr));
         }
+    }
+
+    /// Says that a buffer of these sizes, which are inputs or constants, exists, so that no position in it wraps.
+    pub fn assume_storage(&mut self, sizes: &[Value]) {
+        self.storages.push(sizes.into());
     }
 
     /// A variable that is only given values of so many bits. A vector names its `lanes`.

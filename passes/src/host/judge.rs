@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use tileguard_ir::*;
 
 use super::witness::Counterexample;
-use super::{At, Bound, Check, Node, Operation, Plan, Program, Role, Test, Value};
+use super::{At, Bound, Check, Decision, Node, Operation, Program, Role, Test, Value};
 use crate::analysis::Analysis;
 use crate::prover::{Budget, Context, Term};
 
@@ -51,17 +51,17 @@ impl Program {
         Ok(findings)
     }
 
-    /// For each operation, what it becomes. `None` leaves it as it is: it is proved, or its form is fixed.
-    pub fn plans(&mut self, effort: Effort) -> Result<Vec<Option<Plan>>> {
+    /// For each operation, what it becomes.
+    pub fn decisions(&mut self, effort: Effort) -> Result<Vec<Decision>> {
         let kernel = self.model()?;
         let mut judge = Judge::new(self, &kernel);
-        Ok((0..self.operations.len()).map(|at| judge.plan(at, effort)).collect())
+        Ok((0..self.operations.len()).map(|at| judge.decide(at, effort)).collect())
     }
 }
 
 impl<'a> Judge<'a> {
     fn new(program: &'a Program, kernel: &'a Kernel) -> Self {
-        let ranges = program.choices.iter().map(|choice| program.entry(choice.value).range);
+        let ranges = program.choices.iter().map(|choice| program.range(choice.value));
         let a = Analysis::with_ranges(kernel, ranges.collect());
         let mut terms = vec![None; program.entries.len()];
         for (symbol, _) in kernel.symbols.iter() {
@@ -73,7 +73,16 @@ impl<'a> Judge<'a> {
                 contexts.insert(tag, a.context_at(live));
             }
         });
-        Self { program, a, terms, contexts }
+        let mut this = Self { program, a, terms, contexts };
+        for sizes in &program.storages {
+            let sizes = sizes.iter().map(|&size| this.term(size)).collect_vec();
+            let terms = &mut this.a.prover.terms;
+            let count =
+                sizes.into_iter().reduce(|count, size| terms.exact(Binary::Mul, count, size)).unwrap_or(Term::ONE);
+            let is_small = terms.compare_constant(Compare::Lt, count, limits::BUFFER_BYTES as i64);
+            this.a.prover.assume_size_limit(is_small);
+        }
+        this
     }
 
     pub fn term(&mut self, value: Value) -> Term {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::judge::{Effort, Judge};
-use super::{Action, At, Check, Form, Plan, Role, Rung, Test};
+use super::{Action, At, Check, Decision, Form, Plan, Role, Rung, Test};
 use crate::prover::{Budget, Context};
 
 /// With more lanes than this, only the first and the last corner are tried.
@@ -17,19 +17,22 @@ struct Needs {
 }
 
 impl Judge<'_> {
-    pub(super) fn plan(&mut self, at: usize, effort: Effort) -> Option<Plan> {
+    pub(super) fn decide(&mut self, at: usize, effort: Effort) -> Decision {
         let operation = self.operation(at);
-        (operation.form != Form::Fixed).then_some(())?;
+
         let operands = 0..operation.operands.len();
         let mut open = operands.clone().map(|operand| self.open(at, operand, Effort::Search)).collect_vec();
         let is_proved = open.iter().all(Vec::is_empty);
+        if operation.form == Form::Fixed {
+            return if is_proved { Decision::Keep } else { Decision::Unproved };
+        }
         if effort == Effort::Cautious && !is_proved {
             open = operands.map(|operand| self.open(at, operand, effort)).collect();
         }
         let switches = self.checks(at, 0).into_iter().filter_map(|it| Some((it, self.clamp(at, it)?))).collect_vec();
         let clamps = self.clamps(at, &switches, &open[0]);
         if is_proved && switches.iter().map(|switch| &switch.1).eq(&clamps) {
-            return None;
+            return Decision::Keep;
         }
         let needs = open.into_iter().enumerate().map(|(operand, mut checks)| {
             checks.retain(|&check| self.clamp(at, check).is_none());
@@ -50,7 +53,7 @@ impl Judge<'_> {
             .filter(|it| *it.1 && !is_proved)
             .map(|((it, _), _)| Check { at: At::Corner(0), ..*it });
         guard.extend(starts.collect_vec().into_iter().filter(|&start| !self.is_in_reach(at, start)));
-        Some(Plan { clamps, guard, rungs: self.rungs(at, &needs, may_test_whole) })
+        Decision::Rewrite(Plan { clamps, guard, rungs: self.rungs(at, &needs, may_test_whole) })
     }
 
     /// A switch is the cheapest way to stop at an end, and is off where nothing gets there.

@@ -18,7 +18,7 @@
 //! p.operation(Operation { form: Form::Plain, lanes, operands: vec![operand] });
 //! p.close();
 //!
-//! let plan = p.plans(Effort::Search)?.remove(0).unwrap();
+//! let Decision::Rewrite(plan) = p.decisions(Effort::Search)?.remove(0) else { unreachable!() };
 //! // The vector load if its last lane is inside, and otherwise each lane under its own test.
 //! assert!(matches!(plan.rungs[..], [Rung { action: Action::Whole, .. }, Rung { action: Action::Lanes(_), .. }]));
 //! # Ok::<(), tileguard_ir::Error>(())
@@ -157,6 +157,15 @@ pub enum Action {
 pub struct Rung {
     pub checks: Vec<Check>,
     pub action: Action,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Decision {
+    /// It is proved.
+    Keep,
+    Rewrite(Plan),
+    /// It is not proved, and its form is fixed.
+    Unproved,
 }
 
 /// What an operation becomes.

@@ -8,7 +8,7 @@ use tileguard_ir::*;
 
 use super::control::{Scope, Stored};
 use super::{At, Check, Operation};
-use crate::prover::Interval;
+use crate::prover::{Interval, Term, Terms};
 
 /// A wrapping `i64`, or a truth value. It can be used until the scope that it was made in is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +46,8 @@ pub(super) struct Entry {
     pub node: Node,
     pub expr: ExprId,
     pub is_bool: bool,
-    pub range: Interval,
+    /// In [`Program::ranges`].
+    pub term: Term,
     pub varies: bool,
     /// Whether a leaf of it varies, so that its value in another lane cannot be worked out.
     pub hides_lanes: bool,
@@ -66,6 +67,8 @@ pub struct Program {
     pub(super) entries: Vec<Entry>,
     pub(super) choices: Vec<Choice>,
     pub(super) operations: Vec<(Operation, Doubt)>,
+    /// The sizes of each buffer that is known to exist.
+    pub(super) storages: Vec<Vec<Value>>,
     pub(super) scopes: Vec<Scope>,
     pub(super) variables: Vec<Stored>,
     /// Of the conditions that lead here, of all assumptions so far, and of all assignments.
@@ -74,6 +77,8 @@ pub struct Program {
     pub(super) assigned_doubt: Doubt,
     /// The statements that stand before all others: those of the inputs, then those of the lanes.
     pub(super) preludes: [Block; 2],
+    /// A term for each value, of which only the range is used.
+    ranges: Terms,
     pub(super) chosen: BufferId,
     pub(super) unit: BufferId,
     pub(super) interned: FxHashMap<Node, Value>,
@@ -98,12 +103,14 @@ impl Default for Program {
             entries,
             choices,
             operations,
+            storages: Vec::new(),
             scopes,
             variables,
             path_doubt,
             assumed_doubt,
             assigned_doubt,
             preludes,
+            ranges: Terms::default(),
             chosen,
             unit,
             interned,
@@ -130,22 +137,27 @@ impl Program {
         }
     }
 
+    /// The values that it can have whatever the facts are.
+    pub fn range(&self, value: Value) -> Interval {
+        self.ranges.range(self.entry(value).term)
+    }
+
     /// Whether it may differ from lane to lane.
     pub fn varies(&self, value: Value) -> bool {
         self.entry(value).varies
     }
 
-    fn add_entry(&mut self, node: Node, expr: ExprId, is_bool: bool, range: Interval, doubt: Doubt) -> Value {
+    fn add_entry(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
         let (Node::Apply(_, parts) | Node::Leaf { lanes: parts, .. }) = &node else {
             let varies = matches!(node, Node::Lane { .. });
-            self.entries.push(Entry { node, expr, is_bool, range, varies, hides_lanes: false, doubt });
+            self.entries.push(Entry { node, expr, is_bool, term, varies, hides_lanes: false, doubt });
             return Value(self.entries.len() as u32 - 1);
         };
         let parts = || parts.iter().map(|&part| self.entry(part));
         let varies = parts().any(|part| part.varies);
         let hides_lanes = parts().any(|part| part.hides_lanes) || varies && matches!(node, Node::Leaf { .. });
         let doubt = parts().map(|part| part.doubt).fold(doubt, Doubt::max);
-        self.entries.push(Entry { node, expr, is_bool, range, varies, hides_lanes, doubt });
+        self.entries.push(Entry { node, expr, is_bool, term, varies, hides_lanes, doubt });
         Value(self.entries.len() as u32 - 1)
     }
 
@@ -158,14 +170,20 @@ impl Program {
 
     pub(super) fn named(&mut self, node: Node, symbol: SymbolId, range: Interval, doubt: Doubt) -> Value {
         let name = self.b.expr(Expr::Name(symbol));
-        self.add_entry(node, name, false, range, doubt)
+        let term = self.ranges.unknown(range, 0);
+        self.add_entry(node, name, false, term, doubt)
     }
 
     pub(super) fn bind(&mut self, node: Node, expr: ExprId, is_bool: bool, range: Interval, doubt: Doubt) -> Value {
+        let term = self.ranges.unknown(range, 0);
+        self.bind_term(node, expr, is_bool, term, doubt)
+    }
+
+    fn bind_term(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
         let symbol = self.next_symbol();
         self.b.push(StmtKind::Let(symbol, expr));
         let name = self.b.expr(Expr::Name(symbol));
-        self.add_entry(node, name, is_bool, range, doubt)
+        self.add_entry(node, name, is_bool, term, doubt)
     }
 
     fn once_in_scope(&mut self, node: Node, make: impl FnOnce(&mut Self, Node) -> Value) -> Value {
@@ -178,28 +196,27 @@ impl Program {
         value
     }
 
-    fn literal(&mut self, node: Node, expr: Expr) -> Value {
+    fn literal(&mut self, node: Node, expr: Expr, number: i64) -> Value {
         if let Some(&known) = self.interned.get(&node) {
             return known;
         }
         let (is_bool, expr) = (matches!(expr, Expr::Bool(_)), self.b.expr(expr));
-        let value = self.add_entry(node.clone(), expr, is_bool, Interval::I64, Doubt::None);
+        let term = self.ranges.constant(number);
+        let value = self.add_entry(node.clone(), expr, is_bool, term, Doubt::None);
         self.interned.insert(node, value);
         value
     }
 
     pub fn int(&mut self, value: i64) -> Value {
-        self.literal(Node::Int(value), Expr::Int(value))
+        self.literal(Node::Int(value), Expr::Int(value), value)
     }
 
     pub fn truth(&mut self, value: bool) -> Value {
-        self.literal(Node::Bool(value), Expr::Bool(value))
+        self.literal(Node::Bool(value), Expr::Bool(value), value.into())
     }
 
-    /// A leaf that depends on `lanes`, and on the lanes of the open scopes.
     pub(super) fn new_leaf(&self, lanes: &[Value]) -> Node {
-        let open = self.scopes.iter().filter_map(|scope| scope.lane);
-        Node::Leaf { id: self.entries.len() as u32, lanes: lanes.iter().copied().chain(open).collect() }
+        Node::Leaf { id: self.entries.len() as u32, lanes: lanes.into() }
     }
 
     fn choose(&mut self, node: Node, name: Option<&str>, range: Interval, doubt: Doubt) -> Value {
@@ -219,8 +236,7 @@ impl Program {
 
     /// A value that whoever calls the function chooses freely, once. It can be used in every scope.
     pub fn input(&mut self, name: &str, range: Interval) -> Value {
-        let node = Node::Leaf { id: self.entries.len() as u32, lanes: Values::new() };
-        self.choose_in_prelude(0, node, Some(name), range)
+        self.choose_in_prelude(0, self.new_leaf(&[]), Some(name), range)
     }
 
     /// A value that can really be anything in `range` here, such as a thread's id.
@@ -235,9 +251,15 @@ impl Program {
         value
     }
 
-    /// A value of which only its range is known, for each of `lanes`.
+    /// A value of which only its range is known. It differs from lane to lane if one of `lanes` does.
     pub fn opaque(&mut self, range: Interval, lanes: &[Value]) -> Value {
         self.choose(self.new_leaf(lanes), None, range, Doubt::Opaque)
+    }
+
+    /// An element of memory that nothing writes, which `memory`, an input, stands for. Equal indices give one value.
+    pub fn unchanging(&mut self, memory: Value, indices: &[Value], range: Interval) -> Value {
+        let node = Node::Leaf { id: memory.0, lanes: indices.into() };
+        self.once_in_scope(node, |this, node| this.choose(node, None, range, Doubt::Opaque))
     }
 
     /// The position along each axis of a vector. Shapes that end alike share lanes, so a broadcast changes nothing.
@@ -264,7 +286,8 @@ impl Program {
         self.in_lanes(vector, &lanes, position)
     }
 
-    fn in_lanes(&mut self, value: Value, lanes: &[Value], position: &[Value]) -> Value {
+    /// `value` where each of `lanes` is at its position.
+    pub fn in_lanes(&mut self, value: Value, lanes: &[Value], position: &[Value]) -> Value {
         let pairs = lanes.iter().copied().zip(position.iter().copied());
         let mut replacements: FxHashMap<_, _> = pairs.filter(|&(lane, at)| self.varies(lane) && lane != at).collect();
         if replacements.is_empty() { value } else { self.substitute(value, &mut replacements) }
@@ -306,7 +329,7 @@ impl Program {
         if let Some(&known) = replacements.get(&value) {
             return known;
         }
-        let &Entry { ref node, varies, is_bool, range, .. } = self.entry(value);
+        let (&Entry { ref node, varies, is_bool, .. }, range) = (self.entry(value), self.range(value));
         let (Node::Apply(_, old) | Node::Leaf { lanes: old, .. }) = node.clone() else { return value };
         if !varies {
             return value;
@@ -352,10 +375,12 @@ impl Program {
             _ => matches!(op, Op::Compare(_) | Op::And | Op::Or | Op::Not),
         };
         match (op, &constants[..]) {
-            (Op::Binary(op), &[Some(a), Some(b)]) => return self.int(op.on_ints(a, b)),
-            (Op::Compare(op), &[Some(a), Some(b)]) => return self.truth(op.holds(a, b)),
-            (Op::Cast(to), &[Some(a)]) => return self.int(to.wrap(a)),
-            (Op::Not, &[Some(a)]) => return self.truth(a == 0),
+            (Op::Cast(to), _) if self.range(operands[0]).is_within(Interval::of(to)) => return operands[0],
+            (Op::Binary(Binary::Rem), &[_, Some(size @ 1..)])
+                if self.range(operands[0]).is_within(Interval::new(0, i128::from(size) - 1)) =>
+            {
+                return operands[0];
+            }
             (Op::Select, &[Some(condition), ..]) => return operands[if condition == 0 { 2 } else { 1 }],
             (Op::Binary(Binary::Add | Binary::Sub) | Op::Or, [_, Some(0)])
             | (Op::Binary(Binary::Mul | Binary::Div | Binary::TruncDiv) | Op::And, [_, Some(1)])
@@ -366,11 +391,28 @@ impl Program {
             | (Op::Or, [_, Some(1)]) => return operands[1],
             _ => {}
         }
+        let term = self.range_term(op, operands);
+        if let Some(only) = self.ranges.range(term).as_point() {
+            return if is_bool { self.truth(only != 0) } else { self.int(only as i64) };
+        }
         self.once_in_scope(Node::Apply(op, Values::from_slice(operands)), |this, node| {
             let operands: Exprs = operands.iter().map(|&operand| this.entry(operand).expr).collect();
             let expr = this.b.apply(op, &operands);
-            this.bind(node, expr, is_bool, Interval::I64, Doubt::None)
+            this.bind_term(node, expr, is_bool, term, Doubt::None)
         })
+    }
+
+    fn range_term(&mut self, op: Op, operands: &[Value]) -> Term {
+        let [a, b, c] = [0, 1, 2].map(|at| operands.get(at).map_or(Term::ZERO, |&it| self.entry(it).term));
+        match op {
+            Op::Binary(op) => self.ranges.binary(op, a, b),
+            Op::Compare(op) => self.ranges.compare(op, a, b),
+            Op::Cast(to) => self.ranges.cast(to, a),
+            Op::And => self.ranges.and(a, b),
+            Op::Or => self.ranges.or(a, b),
+            Op::Not => self.ranges.not(a),
+            _ => self.ranges.choice(a, b, c),
+        }
     }
 
     /// `a op b` with the meaning that the IR gives it.

@@ -48,7 +48,7 @@ impl Judge<'_> {
         let unknowns = terms.iter().copied().filter(|term| used.contains(term)).collect_vec();
         let mut model = smallest_counterexample(&mut self.a.prover, context, goal, &unknowns)?;
         let mut value = |(term, value): (_, Value)| {
-            let range = program.entry(value).range;
+            let range = program.range(value);
             let found = unknowns.contains(&term).then(|| model.value(&self.a.prover.terms, term)).flatten();
             found.unwrap_or(0).clamp(range.lo, range.hi) as i64
         };

@@ -47,6 +47,7 @@ fn each_site_has_the_verdict_that_its_line_says() {
             let word =
                 |site: &Value| format!("{} {}", site["verdict"].as_str().unwrap(), site["buffer"].as_str().unwrap());
             let found = found.get(&(at + 1)).into_iter().flatten().map(word).join(", ");
+            let found = found.trim_end();
             assert_eq!(found, line.split_once("// <- ").map_or("", |it| it.1), "{name}:{}", at + 1);
         }
     }
@@ -82,7 +83,7 @@ fn what_is_not_known_stays_and_is_reported() {
     assert_eq!(code, 0);
     upstream_tool("mlir-opt", &["--allow-unregistered-dialect"], &output);
     snapshot("mlir_foreign", &(errors + &output));
-    assert_eq!(sites(&output).iter().filter(|site| site["verdict"] != "proved").count(), 5);
+    assert_eq!(sites(&output).iter().filter(|site| site["verdict"] != "proved").count(), 7);
 }
 
 #[test]
@@ -127,6 +128,9 @@ fn the_pass_runs_on_a_module_or_on_each_function() {
         }
         manager.run(&mut module).unwrap();
         assert!(module.as_operation().verify() && module.as_operation().to_string().contains("scf.if"));
-        assert_eq!(*left.lock().unwrap(), ["my.touch", "linalg.fill", "llvm.store", "func.call", "func.return"]);
+        assert_eq!(
+            *left.lock().unwrap(),
+            ["my.touch", "linalg.fill", "llvm.store", "func.call", "func.return", "vector.maskedload", "my.store"]
+        );
     }
 }

@@ -1,12 +1,13 @@
 //! A source file, and diagnostics that point into it.
 
-use std::cell::OnceCell;
-use std::path::Path;
+use std::sync::OnceLock;
 
+use crate::ir::{self, Module, Span};
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-use tileguard::ir::{self, Module, Span};
 
-use super::{Failure, Result, files};
+/// A diagnostic that is ready to print. It has colours, which `anstream` takes out where they do not belong.
+#[derive(Debug)]
+pub struct Failure(pub String);
 
 pub const ERROR: Level = Level::ERROR;
 pub const WARNING: Level = Level::WARNING;
@@ -21,7 +22,7 @@ pub enum Note {
 pub struct Source {
     name: String,
     text: String,
-    line_starts: OnceCell<Vec<usize>>,
+    line_starts: OnceLock<Vec<usize>>,
 }
 
 /// A diagnostic with no place.
@@ -30,17 +31,16 @@ pub fn plain(level: Level, title: &str) -> String {
 }
 
 impl Source {
-    pub fn read(path: &Path) -> Result<Self> {
-        let name = if files::is_standard(path) { "<stdin>".into() } else { path.display().to_string() };
-        Ok(Self { name, text: files::read(path)?, line_starts: OnceCell::new() })
+    /// `name` is what diagnostics call the file.
+    pub fn new(name: String, text: String) -> Self {
+        Self { name, text, line_starts: OnceLock::new() }
     }
 
-    #[cfg(feature = "mlir")]
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    pub fn parse(&self) -> Result<Module> {
+    pub fn parse(&self) -> Result<Module, Failure> {
         ir::parse(&self.text).map_err(|error| self.failure(&error))
     }
 

@@ -1,8 +1,8 @@
 //! Draws an illegal access against its buffer.
 
+use crate::ir::interp::{Breach, Illegal};
+use crate::ir::*;
 use itertools::Itertools;
-use tileguard::ir::interp::{Breach, Illegal};
-use tileguard::ir::*;
 
 /// The most elements that are drawn, and how many of them come before the access.
 const MAX_CELLS: i128 = 20;
