@@ -112,7 +112,7 @@ def main() -> None:
             processes = (process(binary, ["legalize"], path) for path in (small, large))
             own, tenfold, peer = side_by_side(*processes, copy.tilelang(1000))
             memory = peak_megabytes(binary, large) / peak_megabytes(binary, small)
-            
+
             print(f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / own:.1f}x | {memory:.1f}x |")
     print("\n| Example | legalize, ms | emit, ms | check, ms |\n|---|---|---|---|")
     for path in sorted(Path("examples").glob("*.tile")):

@@ -59,7 +59,11 @@ def run(folder: Path, version: str) -> None:
         a, out = numbers(rows, columns), numbers(2, 8, 64)
         launch(kernels, "tile", 1, (8, 8), a, out, take)
         whole, part = (pad(a, (0, 64 - columns, 0, 8 - rows), value=fill) for fill in (-1, 0))
-        assert torch.equal(out, torch.stack([whole, part * (torch.arange(64).cuda() % 8 < take)])), (rows, columns, take)
+        assert torch.equal(out, torch.stack([whole, part * (torch.arange(64).cuda() % 8 < take)])), (
+            rows,
+            columns,
+            take,
+        )
         launches += 1
     for step, column in itertools.product([0, 1, 2, 8], [-3, 0, 4, 8, 16]):
         a, out = numbers(27, 20), numbers(2, 32, 8)

@@ -142,8 +142,8 @@ impl<'a> Importer<'a> {
     pub fn block<'b>(&mut self, block: &'b Block, dialects: &mut dyn Dialects) -> &'b [Id] {
         self.define(&block.arguments, dialects);
         let mut borrowed = Vec::new();
- for op in &block.ops {
- // In a graph region a value may be used before it is defined.
+        for op in &block.ops {
+            // In a graph region a value may be used before it is defined.
             let is_early = |&id: &Id| self.types[id].bits.is_some() && self.values[id].is_none();
             let early: Vec<Id> = op.operands.iter().copied().filter(is_early).collect();
             self.define(&early, dialects);
@@ -157,7 +157,7 @@ impl<'a> Importer<'a> {
             self.define(&op.results, dialects);
         }
         borrowed.into_iter().for_each(|id| self.values[id] = None);
- block.ops.last().map_or(&[], |last| &last.operands)
+        block.ops.last().map_or(&[], |last| &last.operands)
     }
 
     /// No variable from outside is assigned in a region, so one run with opaque arguments stands for any number.

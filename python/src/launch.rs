@@ -1,0 +1,201 @@
+//! Launches a kernel on tensors, with its contract checked.
+
+use std::collections::hash_map::Entry;
+use std::sync::Mutex;
+
+use itertools::Itertools;
+use pyo3::prelude::*;
+use pyo3::types::PyCapsule;
+use rustc_hash::FxHashMap;
+use tileguard::Proved;
+use tileguard::analysis::Analysis;
+use tileguard::gpu::{self, Gpu, Loaded};
+use tileguard::ir::interp::{self, Reading};
+use tileguard::ir::*;
+
+use crate::dlpack::{Device, Tensor};
+use crate::text::{File, without_colours};
+use crate::{ContractError, DeviceError};
+
+#[derive(FromPyObject)]
+enum Given {
+    Int(i64),
+    Float(f64),
+}
+
+#[pyclass(frozen, module = "tileguard._native")]
+pub struct Launcher {
+    file: File,
+    kernel: Proved,
+    /// By buffer parameter.
+    is_written: Vec<bool>,
+    /// By device.
+    loaded: Mutex<FxHashMap<usize, Loaded>>,
+}
+
+#[pymethods]
+impl Launcher {
+    #[new]
+    fn new(py: Python, text: &str, name: String, on_oob: &str, kernel: Option<&str>) -> PyResult<Self> {
+        py.detach(|| {
+            let file = File::parse(text, name)?;
+            let candidates = file.module.kernels.iter().filter(|it| kernel.is_none_or(|wanted| it.name() == wanted));
+            let Ok(chosen) = candidates.exactly_one() else {
+                let names = file.module.kernels.iter().map(Kernel::name).join(", ");
+                return Err(pyo3::exceptions::PyValueError::new_err(format!(
+                    "`name` has to be one of the kernels: {names}"
+                )));
+            };
+            let writes = Analysis::new(chosen).sites.into_iter().filter(|site| site.usage.verb() != "read");
+            let written = writes.map(|site| chosen.root(chosen[site.place].buffer)).collect_vec();
+            let is_written = chosen.header().buffer_params().map(|id| written.contains(&id)).collect();
+            Ok(Self { kernel: file.legalize(chosen, on_oob)?, file, is_written, loaded: Mutex::default() })
+        })
+    }
+
+    /// The name of each, and whether it is a buffer.
+    fn parameters(&self) -> Vec<(&str, bool)> {
+        let describe = |param: &Param| match *param {
+            Param::Scalar(symbol, _) => (&*self.kernel[symbol].name, false),
+            Param::Buffer(buffer) => (&*self.kernel[buffer].name, true),
+        };
+        self.kernel.header().params.iter().map(describe).collect()
+    }
+
+    /// A scalar that is left out is read off a tensor. `stream` is a `CUstream`.
+    fn launch(
+        &self,
+        py: Python,
+        scalars: Vec<Option<Given>>,
+        capsules: Vec<Bound<PyCapsule>>,
+        stream: usize,
+    ) -> PyResult<()> {
+        let tensors: Vec<Tensor> = capsules.iter().map(Tensor::of).try_collect()?;
+        let scalars = self.scalars(scalars, &tensors).map_err(|refusal| self.refused(refusal))?;
+        let (launch, device) = self.admit(&scalars, &tensors).map_err(|refusal| self.refused(refusal))?;
+        py.detach(|| match device {
+            Device::Cuda(ordinal) => self.on_gpu(ordinal, stream, &scalars, &tensors).map_err(|error| match error {
+                gpu::Error::Kernel(error) => self.file.exception(&error),
+                gpu::Error::Refused(refusal) => self.refused(refusal),
+                other => DeviceError::new_err(other.to_string()),
+            }),
+            _ => self.interpret(&launch, scalars, &tensors),
+        })
+    }
+}
+
+fn memory(tensors: &[Tensor]) -> Vec<(u64, u64)> {
+    tensors.iter().map(|tensor| (tensor.address, tensor.bytes())).collect()
+}
+
+impl Launcher {
+    fn refused(&self, refusal: Refusal) -> PyErr {
+        let (line, column) = self.file.source.position(refusal.span);
+        ContractError::new_err((without_colours(&self.file.source.failure_at(refusal.span, &refusal).0), line, column))
+    }
+
+    fn scalars(&self, given: Vec<Option<Given>>, tensors: &[Tensor]) -> Result<Vec<i64>, Refusal> {
+        let kernel = &self.kernel;
+        let read_off = |symbol: SymbolId| {
+            let buffers = kernel.header().buffer_params().map(|id| &kernel[id]).zip(tensors);
+            let alike = buffers
+                .filter(|(buffer, it)| buffer.dims.len() == it.shape.len() && it.element == Some(buffer.element));
+            let mut sizes = alike.flat_map(|(buffer, it)| buffer.operands().zip(it.shape.iter().chain(&it.strides)));
+            sizes.find(|&(size, _)| kernel[size] == Expr::Name(symbol)).map(|(_, &value)| Given::Int(value))
+        };
+        let value = |((symbol, scalar), given): ((SymbolId, Scalar), Option<Given>)| {
+            let refusal = |what| Refusal {
+                span: kernel.symbols.span(symbol),
+                message: format!("`{}` {what}", kernel[symbol].name),
+            };
+            let number = match given.or_else(|| read_off(symbol)) {
+                Some(Given::Int(value)) => Number::Int(value),
+                Some(Given::Float(value)) => Number::Float(value),
+                None => return Err(refusal("is not given, and is no size or stride of a tensor".into())),
+            };
+            number.encode(scalar).ok_or_else(|| refusal(format!("is {number}, which does not fit in {scalar}")))
+        };
+        kernel.header().scalar_params().zip(given).map(value).collect()
+    }
+
+    fn admit(&self, scalars: &[i64], tensors: &[Tensor]) -> Result<(Launch, Device), Refusal> {
+        let (kernel, launch) = (&self.kernel, Launch::new(&self.kernel, scalars)?);
+        let device = tensors.first().map_or(Device::Host, |first| first.device);
+        for (at, (id, layout, tensor)) in
+            itertools::izip!(kernel.header().buffer_params(), &launch.layouts, tensors).enumerate()
+        {
+            let shares_memory = |other: &Tensor| {
+                tensor.address.max(other.address) < (tensor.address + tensor.bytes()).min(other.address + other.bytes())
+            };
+            let complaint = match mismatch(kernel[id].element, layout, tensor) {
+                Some(complaint) => complaint,
+                None if tensor.device == Device::Other => "is neither on the host nor on a CUDA device".into(),
+                None if tensor.device != device => "is on another device than the first tensor".into(),
+                None if !self.is_written[at] => continue,
+                None if tensor.is_read_only => "is written, and its tensor is read-only".into(),
+                None if device == Device::Host && tensors.iter().filter(|it| shares_memory(it)).count() > 1 => {
+                    "is written and overlaps another tensor, which the interpreter cannot follow".into()
+                }
+                None => continue,
+            };
+            return Err(Refusal {
+                span: kernel.buffers.span(id),
+                message: format!("`{}` {complaint}", kernel[id].name),
+            });
+        }
+        launch.check_memory(kernel, &memory(tensors))?;
+        Ok((launch, device))
+    }
+
+    fn on_gpu(&self, ordinal: usize, stream: usize, scalars: &[i64], tensors: &[Tensor]) -> Result<(), gpu::Error> {
+        let mut loaded = self.loaded.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
+        let loaded = match loaded.entry(ordinal) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(place) => place.insert(Gpu::open_device(ordinal)?.load(&self.kernel)?),
+        };
+        // SAFETY: each tensor is memory of this device, and its owner orders what it does with it on the stream.
+        unsafe { loaded.launch_on(stream, scalars, &memory(tensors)) }
+    }
+
+    fn interpret(&self, launch: &Launch, scalars: Vec<i64>, tensors: &[Tensor]) -> PyResult<()> {
+        let mut arguments = Arguments { scalars, buffers: Vec::new() };
+        for (id, layout, tensor) in itertools::izip!(self.kernel.header().buffer_params(), &launch.layouts, tensors) {
+            let mut elements = Elements::zeros(self.kernel[id].element, layout.extent as usize);
+            let bytes = elements.bytes_mut();
+            // SAFETY: the contract says that the tensor has so many bytes.
+            unsafe { bytes.as_mut_ptr().copy_from(tensor.address as *const u8, bytes.len()) };
+            arguments.buffers.push(elements);
+        }
+        let report =
+            interp::run(&self.kernel, &mut arguments, Reading::Raw).map_err(|refusal| self.refused(refusal))?;
+        if let Some(fault) = report.fault {
+            return Err(DeviceError::new_err(without_colours(&self.file.source.failure_at(fault.span, &fault).0)));
+        }
+        for (elements, tensor, _) in itertools::izip!(&arguments.buffers, tensors, &self.is_written).filter(|it| *it.2)
+        {
+            // SAFETY: as above, and the tensor is not read-only.
+            unsafe { (tensor.address as *mut u8).copy_from(elements.bytes().as_ptr(), elements.bytes().len()) };
+        }
+        Ok(())
+    }
+}
+
+/// A tensor has the buffer's shape and strides, or is its storage as one list. Elements of 4 bits come packed in bytes.
+fn mismatch(element: Scalar, layout: &Layout, tensor: &Tensor) -> Option<String> {
+    let is_packed = element.bits() < 8 && matches!(tensor.element, Some(Scalar::U8 | Scalar::I8));
+    if tensor.element != Some(element) && !is_packed {
+        return Some(format!(
+            "holds {element}, and its tensor {}",
+            tensor.element.map_or("another type".into(), |it| it.to_string())
+        ));
+    }
+    let has_stride = |(size, wanted, found): (&i64, &i128, &i64)| *size <= 1 || *wanted == i128::from(*found);
+    let is_alike = !is_packed
+        && tensor.shape[..] == layout.dims[..]
+        && (layout.extent == 0 || itertools::izip!(&tensor.shape, &layout.strides, &tensor.strides).all(has_stride));
+    let is_storage =
+        tensor.is_contiguous() && (is_packed || tensor.shape.len() <= 1 && tensor.bytes() == layout.bytes(element));
+    let (Layout { dims, strides, .. }, Tensor { shape, strides: found, .. }) = (layout, tensor);
+    (!is_alike && !is_storage)
+        .then(|| format!("has the shape {dims:?} and the strides {strides:?}, and its tensor {shape:?} and {found:?}"))
+}

@@ -1,0 +1,87 @@
+//! `check`, `legalize` and `emit` on IR text.
+
+use itertools::Itertools;
+use pyo3::exceptions::PyValueError;
+use pyo3::prelude::*;
+use tileguard::ir::{self, Kernel, Module};
+use tileguard::ptx::{self, Arch};
+use tileguard::report::{self, Source};
+use tileguard::{Options, OutOfBounds, Proved};
+
+use crate::SourceError;
+
+pub fn without_colours(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+pub struct File {
+    pub source: Source,
+    pub module: Module,
+}
+
+fn exception(source: &Source, error: &ir::Error) -> PyErr {
+    let (line, column) = source.position(error.span());
+    SourceError::new_err((without_colours(&source.failure(error).0), line, column))
+}
+
+impl File {
+    pub fn parse(text: &str, name: String) -> PyResult<Self> {
+        let source = Source::new(name, text.trim_start_matches('\u{feff}').into());
+        Ok(Self { module: ir::parse(source.text()).map_err(|error| exception(&source, &error))?, source })
+    }
+
+    pub fn exception(&self, error: &ir::Error) -> PyErr {
+        exception(&self.source, error)
+    }
+
+    pub fn legalize(&self, kernel: &Kernel, on_oob: &str) -> PyResult<Proved> {
+        let out_of_bounds = match on_oob {
+            "fill" => OutOfBounds::Fill,
+            "trap" => OutOfBounds::Trap,
+            _ => return Err(PyValueError::new_err(format!("`on_oob` is {on_oob:?}, and can be \"fill\" or \"trap\""))),
+        };
+        let legalized = tileguard::legalize(kernel, Options { out_of_bounds, ..Options::default() });
+        Ok(legalized.map_err(|error| self.exception(&error))?.kernel)
+    }
+}
+
+/// The report as JSON, and as the command line prints it.
+#[pyfunction]
+pub fn check(py: Python, text: &str, name: String) -> PyResult<(String, String)> {
+    py.detach(|| {
+        let (file, mut kernels, mut printed) = (File::parse(text, name)?, Vec::new(), String::new());
+        for kernel in &file.module.kernels {
+            let found = tileguard::check(kernel).map_err(|error| file.exception(&error))?;
+            kernels.push(report::kernel_json(&file.source, kernel, &found));
+            printed.extend(
+                found.sites.iter().filter_map(|site| Some(report::finding(&file.source, kernel, site)? + "\n\n")),
+            );
+            printed += &report::summary(kernel, &found);
+        }
+        Ok((serde_json::Value::Array(kernels).to_string(), without_colours(&printed)))
+    })
+}
+
+#[pyfunction]
+pub fn legalize(py: Python, text: &str, name: String, on_oob: &str) -> PyResult<String> {
+    py.detach(|| {
+        let file = File::parse(text, name)?;
+        let kernels =
+            file.module.kernels.iter().map(|kernel| file.legalize(kernel, on_oob).map(Kernel::from)).try_collect()?;
+        Ok(Module { kernels, comments: file.module.comments }.to_string())
+    })
+}
+
+#[pyfunction]
+pub fn emit(py: Python, text: &str, name: String, on_oob: &str, arch: &str) -> PyResult<String> {
+    let arch = match arch {
+        "sm_80" => Arch::Sm80,
+        "sm_90" => Arch::Sm90,
+        _ => return Err(PyValueError::new_err(format!("`arch` is {arch:?}, and can be \"sm_80\" or \"sm_90\""))),
+    };
+    py.detach(|| {
+        let file = File::parse(text, name)?;
+        let entry = |kernel| ptx::emit(&file.legalize(kernel, on_oob)?, arch).map_err(|error| file.exception(&error));
+        Ok(ptx::module(&file.module.kernels.iter().map(entry).collect::<PyResult<Vec<_>>>()?))
+    })
+}

@@ -1,0 +1,280 @@
+//! Translates the integer expressions of TileLang's TIR, which are most of its nodes.
+//!
+//! TIR's integers wrap, but TileLang may later work an index out in 64 bits. So each has two values here: the wrapped
+//! one, and the one with no wrap in its `+`, `-` and `*`.
+
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::types::{PyList, PyString};
+use rustc_hash::FxHashMap;
+use tileguard::host::Value;
+use tileguard::ir::{Binary, Compare, deep};
+use tileguard::prover::Interval;
+
+use crate::program::Program;
+
+type Node<'py> = Bound<'py, PyAny>;
+
+/// The wrapped and the exact value of an integer, whether a wrap inside may make them differ in other ways than by a
+/// multiple of the type's size, and the part of the expression that has accesses or opaque values, if any.
+pub type Term = (Option<u32>, Option<u32>, bool, Option<Py<PyAny>>);
+
+#[derive(Clone, Copy)]
+struct Width {
+    bits: u32,
+    is_signed: bool,
+}
+
+pub struct Read {
+    pub term: Term,
+    /// Not looked up for a literal, since its sibling mostly has it.
+    width: Option<Width>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Literal,
+    Constant,
+    Var,
+    Binary(Binary),
+    Compare(Compare),
+    And,
+    Or,
+    Not,
+    Cast,
+    Select,
+    Ramp,
+    Broadcast,
+    Call,
+    Other,
+}
+
+/// Each map is keyed by the address of a node, and holds the node so that the address stays its own.
+#[derive(Default)]
+pub struct Memory {
+    kinds: FxHashMap<usize, Kind>,
+    vars: FxHashMap<usize, (Py<PyAny>, Option<u32>, Option<Width>)>,
+    /// Of the pure expressions since the last change of scope.
+    terms: FxHashMap<usize, (Py<PyAny>, Option<[u32; 2]>, bool, Option<Width>)>,
+}
+
+fn address(node: &Node) -> PyResult<usize> {
+    node.call_method0(intern!(node.py(), "__chandle__"))?.extract()
+}
+
+/// `None` for a type that is no integer, and for `uint64`, which an `i64` cannot stand for.
+fn width_of(node: &Node) -> PyResult<Option<Width>> {
+    let name = node.getattr(intern!(node.py(), "dtype"))?.str()?;
+    let name = name.to_str()?.split('x').next().unwrap_or_default();
+    let (bits, is_signed) = match (name.strip_prefix("int"), name.strip_prefix("uint")) {
+        (Some(bits), _) => (bits, true),
+        (_, Some(bits)) => (bits, false),
+        _ => (if name == "bool" { "1" } else { "" }, false),
+    };
+    Ok(bits.parse().ok().filter(|&bits| bits < 64 || is_signed && bits == 64).map(|bits| Width { bits, is_signed }))
+}
+
+impl Memory {
+    pub fn bind(&mut self, var: &Node, value: Option<u32>) -> PyResult<()> {
+        if self.vars.insert(address(var)?, (var.clone().unbind(), value, width_of(var)?)).is_some() {
+            self.forget_terms();
+        }
+        Ok(())
+    }
+
+    pub fn forget_terms(&mut self) {
+        self.terms.clear();
+    }
+
+    fn kind(&mut self, node: &Node) -> PyResult<Kind> {
+        if let Some(&known) = self.kinds.get(&(node.get_type_ptr() as usize)) {
+            return Ok(known);
+        }
+        let kind = match node.get_type().name()?.to_str()? {
+            "IntImm" => Kind::Literal,
+            "FloatImm" | "StringImm" => Kind::Constant,
+            "Var" | "SizeVar" => Kind::Var,
+            "Add" => Kind::Binary(Binary::Add),
+            "Sub" => Kind::Binary(Binary::Sub),
+            "Mul" => Kind::Binary(Binary::Mul),
+            "FloorDiv" => Kind::Binary(Binary::Div),
+            "FloorMod" => Kind::Binary(Binary::Rem),
+            "Div" => Kind::Binary(Binary::TruncDiv),
+            "Mod" => Kind::Binary(Binary::TruncRem),
+            "Min" => Kind::Binary(Binary::Min),
+            "Max" => Kind::Binary(Binary::Max),
+            "EQ" => Kind::Compare(Compare::Eq),
+            "NE" => Kind::Compare(Compare::Ne),
+            "LT" => Kind::Compare(Compare::Lt),
+            "LE" => Kind::Compare(Compare::Le),
+            "GT" => Kind::Compare(Compare::Gt),
+            "GE" => Kind::Compare(Compare::Ge),
+            "And" => Kind::And,
+            "Or" => Kind::Or,
+            "Not" => Kind::Not,
+            "Cast" => Kind::Cast,
+            "Select" => Kind::Select,
+            "Ramp" => Kind::Ramp,
+            "Broadcast" => Kind::Broadcast,
+            "Call" => Kind::Call,
+            _ => Kind::Other,
+        };
+        Ok(*self.kinds.entry(node.get_type_ptr() as usize).or_insert(kind))
+    }
+}
+
+fn plain(value: Option<u32>, width: Option<Width>) -> Read {
+    Read { term: (value, value, false, None), width }
+}
+
+pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
+    let (py, kind) = (node.py(), program.tir.borrow_mut().kind(node)?);
+    match kind {
+        Kind::Literal => {
+            let value = node.getattr(intern!(py, "value"))?.extract()?;
+            return Ok(plain(Some(program.p().int(value).0), None));
+        }
+        Kind::Constant => return Ok(plain(None, None)),
+        Kind::Var => return var(program, node),
+        _ => {}
+    }
+    let key = address(node)?;
+    if let Some(&(_, values, may_differ, width)) = program.tir.borrow().terms.get(&key) {
+        return Ok(Read { term: (values.map(|it| it[0]), values.map(|it| it[1]), may_differ, None), width });
+    }
+    let found = deep(|| compound(program, node, kind, reader))?;
+    if let (wrapped, exact, may_differ, None) = found.term {
+        let values = wrapped.zip(exact).map(Into::into);
+        program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), values, may_differ, found.width));
+    }
+    Ok(found)
+}
+
+/// One that nothing has bound is an argument of the function.
+fn var(program: &Program, node: &Node) -> PyResult<Read> {
+    if let Some(&(_, value, width)) = program.tir.borrow().vars.get(&address(node)?) {
+        return Ok(plain(value, width));
+    }
+    let (name, width) = (node.getattr(intern!(node.py(), "name"))?.extract::<String>()?, width_of(node)?);
+    let value = width.map(|width| program.p().input(&name, width.range()).0);
+    program.tir.borrow_mut().bind(node, value)?;
+    Ok(plain(value, width))
+}
+
+impl Width {
+    fn range(self) -> Interval {
+        if self.is_signed { Interval::of_width(self.bits) } else { Interval::new(0, (1 << self.bits) - 1) }
+    }
+
+    fn wrap(self, program: &Program, value: Value) -> Value {
+        let p = &mut *program.p();
+        if p.range(value).is_within(self.range()) {
+            return value;
+        }
+        let low = p.wrap(self.bits, value);
+        if self.is_signed || self.bits == 1 { low } else { p.extend(self.bits, false, low) }
+    }
+}
+
+/// The operator and the operands of a node, if it is arithmetic.
+fn operands<'py>(node: &Node<'py>, kind: Kind) -> PyResult<Option<(Kind, Vec<Node<'py>>)>> {
+    let py = node.py();
+    let fields: &[&Bound<PyString>] = match kind {
+        Kind::Not => &[intern!(py, "a")],
+        Kind::Cast | Kind::Broadcast => &[intern!(py, "value")],
+        Kind::Select => &[intern!(py, "condition"), intern!(py, "true_value"), intern!(py, "false_value")],
+        Kind::Ramp => &[intern!(py, "base"), intern!(py, "stride")],
+        Kind::Call => {
+            let name = node.getattr(intern!(py, "op"))?.getattr_opt(intern!(py, "name"))?;
+            let op = match &name.map(|name| name.extract::<String>()).transpose()?.unwrap_or_default()[..] {
+                "tirx.bitwise_and" => Kind::Binary(Binary::BitAnd),
+                "tirx.bitwise_or" => Kind::Binary(Binary::BitOr),
+                "tirx.bitwise_xor" => Kind::Binary(Binary::BitXor),
+                "tirx.shift_left" => Kind::Binary(Binary::Shl),
+                "tirx.shift_right" => Kind::Binary(Binary::Shr),
+                "tirx.likely" => Kind::Broadcast,
+                _ => return Ok(None),
+            };
+            return Ok(Some((op, node.getattr(intern!(py, "args"))?.try_iter()?.collect::<PyResult<_>>()?)));
+        }
+        Kind::Other => return Ok(None),
+        _ => &[intern!(py, "a"), intern!(py, "b")],
+    };
+    Ok(Some((kind, fields.iter().map(|&field| node.getattr(field)).collect::<PyResult<_>>()?)))
+}
+
+fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResult<Read> {
+    let py = node.py();
+    let Some((op, operands)) = operands(node, kind)? else {
+        return Ok(Read {
+            term: reader.call_method1(intern!(py, "other"), (node,))?.extract()?,
+            width: width_of(node)?,
+        });
+    };
+    let reads: Vec<Read> = operands.iter().map(|operand| read(program, operand, reader)).collect::<PyResult<_>>()?;
+    let width = match (op, reads.iter().find_map(|it| it.width)) {
+        (Kind::Compare(_) | Kind::And | Kind::Or | Kind::Not, _) => Some(Width { bits: 1, is_signed: false }),
+        (Kind::Binary(_), Some(width)) if !matches!(kind, Kind::Call) => Some(width),
+        _ => width_of(node)?,
+    };
+    let parts = || PyList::new(py, reads.iter().map(|it| it.term.3.as_ref()));
+    let values: Option<Vec<[Value; 2]>> = reads.iter().map(|it| Some([Value(it.term.0?), Value(it.term.1?)])).collect();
+    let (wrapped, exact, may_differ) = match (width, values) {
+        (Some(width), Some(values)) => {
+            let (wrapped, exact) = evaluate(program, node, op, width, &values)?;
+            // Only below `+`, `-` and `*` does a wrap leave the low bits as they are.
+            let keeps_low_bits =
+                matches!(op, Kind::Binary(op) if op.is_ring()) || matches!(op, Kind::Ramp | Kind::Broadcast);
+            let may_differ = reads.iter().any(|it| it.term.2 || !keeps_low_bits && it.term.0 != it.term.1);
+            let is_widened = !matches!(kind, Kind::Call | Kind::Select) && width.bits > 1;
+            let may_differ = may_differ && !matches!(kind, Kind::Cast);
+            (Some(wrapped.0), Some(if is_widened { exact.0 } else { wrapped.0 }), may_differ && is_widened)
+        }
+        (Some(_), None) => {
+            return Ok(Read { term: reader.call_method1(intern!(py, "opaque"), (node, parts()?))?.extract()?, width });
+        }
+        (None, _) => (None, None, false),
+    };
+    let has_part = reads.iter().any(|it| it.term.3.is_some());
+    let part = has_part.then(|| PyResult::Ok((node, parts()?).into_pyobject(py)?.into_any().unbind())).transpose()?;
+    Ok(Read { term: (wrapped, exact, may_differ, part), width })
+}
+
+/// Each operand is its wrapped and its exact value, and so is the result.
+fn evaluate(program: &Program, node: &Node, op: Kind, width: Width, values: &[[Value; 2]]) -> PyResult<(Value, Value)> {
+    let count =
+        matches!(op, Kind::Ramp).then(|| node.getattr("lanes")?.getattr("value")?.extract::<u32>()).transpose()?;
+    let on = |side: usize| {
+        let (p, [a, b, c]) = (&mut *program.p(), [0, 1, 2].map(|at| values[at.min(values.len() - 1)][side]));
+        match op {
+            Kind::Binary(Binary::BitAnd) | Kind::And if width.bits == 1 => p.and(a, b),
+            Kind::Binary(Binary::BitOr) | Kind::Or if width.bits == 1 => p.or(a, b),
+            Kind::Binary(op) => p.binary(op, a, b),
+            Kind::Compare(op) => p.compare(op, a, b),
+            Kind::Not => p.not(a),
+            Kind::Select => p.select(a, b, c),
+            Kind::Cast if width.bits == 1 => p.as_truth(a),
+            Kind::Ramp => {
+                let lane = p.lanes(count.as_slice())[0];
+                p.advance(a, lane, b)
+            }
+            _ => a,
+        }
+    };
+    let unwrapped = on(0);
+    let wrapped = width.wrap(program, unwrapped);
+    let exact = match op {
+        _ if width.bits == 1 => wrapped,
+        // Going to 64 bits undoes a cast to `int32`, and leaves what is in any cast as it is.
+        Kind::Cast => {
+            if width.bits == 32 && width.is_signed {
+                unwrapped
+            } else {
+                wrapped
+            }
+        }
+        _ if values.iter().all(|[wrapped, exact]| wrapped == exact) => unwrapped,
+        _ => on(1),
+    };
+    Ok((wrapped, exact))
+}

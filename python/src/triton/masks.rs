@@ -1,0 +1,146 @@
+//! Adds the checks of a plan to the masks of a function.
+
+use itertools::Itertools;
+use rustc_hash::FxHashMap;
+use tileguard::ir::deep;
+use tileguard::ssa::{Block, Id, Op};
+
+use super::offsets::{constant, pointee_bytes};
+use super::reader::access;
+use super::syntax::{Tables, like, split};
+
+/// The checks of a site, as bits.
+pub const LOWER: u8 = 1;
+pub const UPPER: u8 = 2;
+
+pub struct Masker<'a> {
+    pub tables: &'a mut Tables,
+    pub bases: &'a FxHashMap<Id, usize>,
+    pub offsets: &'a FxHashMap<Id, Id>,
+    /// By handle.
+    pub checks: FxHashMap<usize, u8>,
+    /// By argument: its span in its own elements as an `i64`, and the bytes of one.
+    spans: FxHashMap<usize, (Id, i64)>,
+    /// The new operations that go before the one with this handle.
+    added: Vec<Op>,
+    at: usize,
+}
+
+impl<'a> Masker<'a> {
+    pub fn new(
+        tables: &'a mut Tables,
+        bases: &'a FxHashMap<Id, usize>,
+        offsets: &'a FxHashMap<Id, Id>,
+        checks: FxHashMap<usize, u8>,
+    ) -> Self {
+        Self { tables, bases, offsets, checks, spans: FxHashMap::default(), added: Vec::new(), at: 0 }
+    }
+
+    fn push(&mut self, op: Op) -> Id {
+        self.added.push(op);
+        self.added[self.added.len() - 1].results[0]
+    }
+
+    fn op(&mut self, name: &str, operands: &[Id], ty: &str, properties: &str) -> Id {
+        let op = self.tables.op(self.at, name, operands, Some(ty.into()), properties.into());
+        self.push(op)
+    }
+
+    fn constant(&mut self, value: i64, ty: &str) -> Id {
+        let op = constant(self.tables, self.at, value, ty);
+        self.push(op)
+    }
+
+    /// Each span is its pointer's position, the type of a new last argument, and whether 16 divides it. With no type, it
+    /// is 1, which Triton makes a constant.
+    pub fn run(mut self, function: &mut Op, spans: &[(usize, Option<String>, bool)]) {
+        self.at = function.handle;
+        let mut arguments = function.regions[0][0].arguments.clone();
+        let old = self.tables.property(function, "arg_attrs").map(|list| split(&list[1..list.len() - 1], ','));
+        let mut promises =
+            old.unwrap_or_else(|| vec!["{}"; arguments.len()]).into_iter().map(String::from).collect_vec();
+        for (pointer, ty, is_round) in spans {
+            arguments.extend(ty.clone().map(|ty| self.tables.value(ty)));
+            promises.extend(ty.as_ref().map(|_| if *is_round { "{tt.divisibility = 16 : i32}" } else { "{}" }.into()));
+            let span = match ty.as_deref() {
+                None => self.constant(1, "i64"),
+                Some("i64") => arguments[arguments.len() - 1],
+                Some(_) => self.op("arith.extsi", &arguments[arguments.len() - 1..], "i64", ""),
+            };
+            self.spans.insert(*pointer, (span, pointee_bytes(&self.tables.types[arguments[*pointer]]).unwrap_or(1)));
+        }
+        let signature = format!("({}) -> ()", arguments.iter().map(|&id| &self.tables.types[id]).join(", "));
+        self.tables.set_property(function, "function_type", &signature);
+        self.tables.set_property(function, "arg_attrs", &format!("[{}]", promises.join(", ")));
+        let entry = &mut function.regions[0][0];
+        entry.arguments = arguments;
+        entry.ops.splice(..0, std::mem::take(&mut self.added));
+        self.regions(function);
+    }
+
+    fn regions(&mut self, op: &mut Op) {
+        for block in op.regions.iter_mut().flatten() {
+            for mut op in std::mem::take(&mut block.ops) {
+                deep(|| self.regions(&mut op));
+                match self.checks.get(&op.handle) {
+                    Some(&checks) => self.guard(op, checks),
+                    None => self.added.push(op),
+                }
+                block.ops.append(&mut self.added);
+            }
+        }
+    }
+
+    fn inside(&mut self, pointer: Id, checks: u8) -> Id {
+        let (offset, ty) = (self.offsets[&pointer], self.tables.types[pointer].clone());
+        let ([wide, truth], mut tests) = (["i64", "i1"].map(|element| like(&ty, element)), Vec::new());
+        if checks & LOWER != 0 {
+            let zero = self.constant(0, &wide);
+            tests.push(self.op("arith.cmpi", &[offset, zero], &truth, "predicate = 5 : i64"));
+        }
+        if checks & UPPER != 0 {
+            let ((mut span, from), to) = (self.spans[&self.bases[&pointer]], pointee_bytes(&ty).unwrap_or(1));
+            if from != to {
+                let ratio = self.constant(from.max(to) / from.min(to), "i64");
+                span = self.op(if from > to { "arith.muli" } else { "arith.divsi" }, &[span, ratio], "i64", "");
+            }
+            let span = if wide == "i64" { span } else { self.op("tt.splat", &[span], &wide, "") };
+            tests.push(self.op("arith.cmpi", &[offset, span], &truth, "predicate = 2 : i64"));
+        }
+        if tests.len() == 1 { tests[0] } else { self.op("arith.andi", &tests, &truth, "") }
+    }
+
+    fn guard(&mut self, mut op: Op, checks: u8) {
+        self.at = op.handle;
+        let (inside, result) = (self.inside(op.operands[0], checks), op.results.first().copied());
+        let fill = result.map(|result| self.constant(0, &self.tables.types[result].clone()));
+        let Some(position) = access(&op.name).and_then(|(_, mask)| mask) else { return self.branch(op, inside, fill) };
+        match op.operands.get(position) {
+            Some(&mask) => {
+                op.operands[position] = self.op("arith.andi", &[mask, inside], &self.tables.types[mask].clone(), "")
+            }
+            None => op.operands.push(inside),
+        }
+        let (Some(result), Some(fill)) = (result, fill) else { return self.added.push(op) };
+        if op.name == "tt.load" {
+            op.operands.resize(3, fill);
+            self.tables.set_property(&op, "operandSegmentSizes", "array<i32: 1, 1, 1>");
+            return self.added.push(op);
+        }
+        // An atomic gives no defined value in a lane that is off.
+        op.results[0] = self.tables.value(self.tables.types[result].clone());
+        let old = self.push(op);
+        let select = self.tables.op(self.at, "arith.select", &[inside, old, fill], None, String::new());
+        self.added.push(Op { results: vec![result], ..select });
+    }
+
+    /// For a scalar operation that takes no mask.
+    fn branch(&mut self, mut op: Op, inside: Id, fill: Option<Id>) {
+        let results = op.results.clone();
+        op.results.iter_mut().for_each(|result| *result = self.tables.value(self.tables.types[*result].clone()));
+        let [then, otherwise] =
+            [&op.results[..], fill.as_slice()].map(|it| self.tables.op(self.at, "scf.yield", it, None, String::new()));
+        let regions = [vec![op, then], vec![otherwise]].map(|ops| vec![Block { arguments: Vec::new(), ops }]).into();
+        self.added.push(Op { results, regions, ..self.tables.op(self.at, "scf.if", &[inside], None, String::new()) });
+    }
+}

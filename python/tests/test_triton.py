@@ -1,0 +1,199 @@
+"""With no GPU, each kernel is compiled and not run."""
+
+import inspect
+import re
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+from triton.backends.compiler import GPUTarget
+
+import tileguard
+import triton_kernels as kernels
+from tileguard.triton import _safe, check, safe
+
+HAS_GPU = torch.cuda.is_available()
+DEVICE = "cuda" if HAS_GPU else "cpu"
+on_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
+
+
+class OfflineDriver:
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, _):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+
+if not HAS_GPU:
+    triton.runtime.driver.set_active(OfflineDriver())
+
+
+def normal(*shape, dtype=torch.float16):
+    return torch.randn(shape, dtype=dtype, device=DEVICE)
+
+
+def launch(kernel, grid, *arguments, **named):
+    return kernel.run(*arguments, grid=grid, warmup=not HAS_GPU, **named)
+
+
+def is_masked(compiled):
+    return isinstance(compiled.src, tileguard.triton._masked.MaskedSource)
+
+
+def norm_launch(rows, columns, block):
+    return (
+        (triton.cdiv(rows, 32),),
+        normal(rows, columns),
+        normal(columns),
+        normal(rows, columns),
+        rows,
+        columns,
+        columns,
+        32,
+        block,
+    )
+
+
+def matmul_launch(m, n, k):
+    grid = (triton.cdiv(m, 64) * triton.cdiv(n, 64),)
+    return grid, normal(m, k), normal(k, n), normal(m, n), m, n, k, k, n, n, 64, 32
+
+
+def open_sites(report):
+    return [(site.access, site.buffer, site.verdict) for site in report.sites if site.verdict != "proved"]
+
+
+def test_check_points_at_the_lines_that_lack_a_row_mask():
+    report = check(kernels.rms_norm, *norm_launch(1000, 240, 256), False)
+    assert open_sites(report) == [("read", "X", "unsafe"), ("write", "Y", "unsafe")]
+    lines = inspect.getsource(kernels).splitlines()
+    assert "tl.load(X + at" in lines[report.sites[0].line - 1] and report.sites[0].file == kernels.__file__
+    assert "240000 is outside the span of `X`, which has the size 240000, with program_id(0) = 31" in str(report)
+
+
+@pytest.mark.parametrize("kernel", [kernels.rms_norm, kernels.layer_norm])
+@pytest.mark.parametrize("rows, masks_rows", [(1000, True), (1024, False), (1, True)])
+def test_a_norm_that_stays_inside_runs_unchanged(kernel, rows, masks_rows):
+    arguments = norm_launch(rows, 240, 256 if kernel is kernels.rms_norm else 64)
+    assert check(kernel, *arguments, masks_rows).proved
+    assert launch(safe(kernel), *arguments, masks_rows) is launch(kernel, *arguments, masks_rows)
+
+
+@pytest.mark.parametrize("kernel, block", [(kernels.rms_norm, 256), (kernels.layer_norm, 64)])
+def test_a_norm_with_no_row_mask_gets_one_and_keeps_its_vectors(kernel, block):
+    grid, x, weights, y, *sizes = norm_launch(1000, 240, block)
+    compiled = launch(safe(kernel), grid, x, weights, y, *sizes, False)
+    by_hand = launch(kernel, grid, x, weights, wanted := torch.empty_like(y), *sizes, True)
+    accesses = [re.findall(r"(?:ld|st)\.global\S*|cp\.async\.c\S*", it.asm["ptx"]) for it in (compiled, by_hand)]
+    assert is_masked(compiled) and sorted(accesses[0]) == sorted(accesses[1]) and "st.global.v4.b32" in accesses[0]
+    assert not HAS_GPU or torch.equal(y, wanted)
+
+
+@pytest.mark.parametrize("sizes", [(1, 1, 1), (64, 64, 32), (1000, 777, 123), (4097, 4095, 4090)])
+def test_a_matmul_with_right_masks_runs_unchanged(sizes):
+    arguments = matmul_launch(*sizes)
+    assert check(kernels.matmul, *arguments, True).proved
+    assert launch(safe(kernels.matmul), *arguments, True) is launch(kernels.matmul, *arguments, True)
+
+
+def test_a_pointer_that_a_loop_moves_gets_a_mask():
+    grid, a, b, c, *sizes = matmul_launch(208, 144, 80)
+    assert open_sites(check(kernels.matmul, grid, a, b, c, *sizes, False)) == [("read", "B", "unsafe")]
+    compiled = launch(safe(kernels.matmul), grid, a, b, c, *sizes, False)
+    assert is_masked(compiled) and "ld.global.b16" not in compiled.asm["ptx"]
+    assert not HAS_GPU or torch.allclose(c, a @ b, atol=0.05, rtol=0.01)
+
+
+def test_the_span_is_the_tensors_and_not_its_storages():
+    storage, add = torch.ones(3, 300, device=DEVICE), safe(kernels.add)
+    for view, is_inside in [
+        (storage[1, :256], True),
+        (storage[1, :255], False),
+        (storage[:2, :1], True),
+        (storage[1, :1], False),
+    ]:
+        assert check(add, (2,), view, view, view, 128).proved == is_inside
+    for size in [256, 255, 1, 0, 256]:
+        storage.fill_(1)
+        assert is_masked(launch(add, (2,), *(row[5 : 5 + size] for row in storage), BLOCK=128)) == (size < 256)
+        assert not HAS_GPU or storage.sum() == 900 + size
+
+
+def test_an_offset_that_wraps_in_32_bits_is_not_proved():
+    huge = torch.empty(2**32, dtype=torch.int8, device="meta")
+    assert check(kernels.add, (2**21,), huge, huge, huge, 1024).proved
+    assert "-2147483648 is outside" in str(check(kernels.add, (2**21 + 1,), huge, huge, huge, 1024))
+
+
+def test_an_atomic_at_a_loaded_index_is_dropped_outside():
+    keys = torch.tensor([0, -1, 3, 4, 2**31 - 1, 1], dtype=torch.int32, device=DEVICE)
+    counts, before = (torch.full((size,), 7, dtype=torch.int32, device=DEVICE) for size in (4, 6))
+    assert open_sites(check(kernels.histogram, (3,), keys, counts, before, 6, 4)) == [("atomic", "Counts", "unknown")]
+    assert is_masked(launch(safe(kernels.histogram), (3,), keys, counts, before, 6, 4))
+    assert not HAS_GPU or (counts.tolist(), before.tolist()) == ([8, 8, 7, 8], [7, 0, 7, 0, 0, 7])
+
+
+@pytest.mark.parametrize("steps, wanted", [(2, 1 + 3 + 5), (7, 1 + 3 + 2 + 4 + 3 + 4)])
+def test_pointers_are_followed_through_casts_and_control_flow(steps, wanted):
+    data = torch.arange(1, 6, dtype=torch.int32, device=DEVICE).view(torch.int8)[:19]
+    flags, out = (torch.full((size,), 5, dtype=torch.int32, device=DEVICE) for size in (3, 1))
+    report = check(kernels.walk, (1,), data, flags, out, steps)
+    assert (
+        len(report.sites) == 3
+        and not report.unanalyzed
+        and report.sites[1].verdict == ("proved" if steps < 3 else "unknown")
+    )
+    launch(safe(kernels.walk), (1,), data, flags, out, steps)
+    assert not HAS_GPU or out.item() == wanted
+
+
+def test_a_pointer_from_nowhere_is_listed_and_warned_of():
+    out = torch.ones(1, device=DEVICE)
+    table = torch.tensor([out.data_ptr()], device=DEVICE)
+    assert [it.operation for it in check(kernels.indirect, (1,), table, out).unanalyzed] == ["tt.load"]
+    with pytest.warns(tileguard.UnprovedWarning, match=r"triton_kernels.py:\d+: `tt.load` is not analyzed"):
+        launch(safe(kernels.indirect), (1,), table, out)
+
+
+def test_past_the_limit_of_proofs_a_launch_gets_every_mask(monkeypatch):
+    monkeypatch.setattr(_safe, "MAX_PROVED_LAUNCHES", 2)
+    add, x = safe(kernels.add), normal(1024)
+    assert [is_masked(launch(add, (blocks,), x, x, x, 128)) for blocks in (1, 2, 3, 1)] == [False, False, True, False]
+
+
+@triton.jit
+def shift(X, Bias, start, scale=2.0, BLOCK: tl.constexpr = 16):
+    at = start + tl.arange(0, BLOCK)
+    tl.store(X + at, scale if Bias is None else tl.load(Bias + at) * scale)
+
+
+def test_arguments_may_change_their_kind_between_launches():
+    kernel, x = safe(shift), torch.zeros(20, device=DEVICE)
+    launches = [(x, 0), (None, 1), (None, -3), (x[:8], 0), (None, 2**40), (None, 4)]
+    compiled = [launch(kernel, lambda meta: (16 // meta["BLOCK"],), x, bias, start=start) for bias, start in launches]
+    assert list(map(is_masked, compiled)) == [False, False, True, True, True, False]
+    assert not HAS_GPU or x.tolist() == [4.0] * 4 + [2.0] * 16
+
+
+@on_gpu
+def test_it_can_be_tuned():
+    tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (64, 256)], key=[])(safe(kernels.add))
+    x, out = normal(1000), normal(1000)
+    tuned[lambda meta: (triton.cdiv(1000, meta["BLOCK"]),)](x, x, out)
+    assert torch.equal(out, x + x)
+
+
+def test_what_cannot_be_followed_is_refused():
+    @triton.jit
+    def pair(both):
+        tl.store(both[0], tl.load(both[1]))
+
+    with pytest.raises(tileguard.Error, match="tuple"):
+        launch(safe(pair), (1,), (normal(1), normal(1)))
+    with pytest.raises(TypeError, match="directly above"):
+        safe(print)

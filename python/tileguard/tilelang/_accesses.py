@@ -1,0 +1,295 @@
+"""Describes each access to the program: loads, stores, atomics and `cp.async`."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from tilelang import tvm
+
+from ._amounts import Amount, Expr, bits_of, range_of, tir
+from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Limit, Side, end_of, flatten
+from ._expressions import POINTERS, ExpressionReader, name_of
+from ._parts import Access, Part
+
+if TYPE_CHECKING:
+    from .._native import Term
+
+COPIES = {"tl.ptx_cp_async": "elements", "tirx.ptx_cp_async": "bytes"}
+COPY_BITS = (32, 64, 128)
+
+
+class AccessReader(ExpressionReader):
+    def element(self, buffer: Buffer, indices: Any, verb: str) -> tuple[Side, list[Amount]]:
+        """Each axis is checked by itself."""
+        side, amounts, narrow = Side(buffer, verb, [], [], active=self.active()), [], []
+        for expr, size, subject in zip(indices, self.layout(buffer).sizes, buffer.subjects, strict=True):
+            pure, (wrapped, exact, may_differ, _) = self.split(expr, side.bound)
+            assert wrapped is not None and exact is not None
+            side.indices.append(pure)
+            amounts.append(self.math.of(pure, exact, wrapped))
+            side.limits.append(Limit("inside", amounts[-1], size, subject))
+            narrow.append(self.math.of(pure, wrapped, wrapped) if may_differ else amounts[-1])
+            if may_differ:
+                side.wrapped = narrow
+                side.limits.append(Limit("inside", narrow[-1], size, subject))
+        if verb != "read":
+            self._written(buffer)
+        root = self.roots.get(buffer.key, buffer)
+        if root is not buffer and not self._is_within(buffer, root):
+            self._locate(side, amounts)
+            for flat in side.flats:
+                self._keep_within(side, flat, root)
+        return side, amounts
+
+    def _written(self, buffer: Buffer) -> None:
+        if buffer.key in self.contents:
+            self.give_up_on(buffer.key)
+
+    def _end(self, buffer: Buffer) -> Amount:
+        return end_of(self.math, self.layout(buffer), not buffer.strides)
+
+    def _is_within(self, view: Buffer, root: Buffer) -> bool:
+        """Whether their sizes alone show it."""
+        ends = [self.math.times(self._end(it), it.bits).value for it in (view, root)]
+        starts_at_0 = all(self.program.range(self.layout(it).offset.value) == (0, 0) for it in (view, root))
+        is_forward = all(self.program.range(it.value)[0] >= 0 for it in self.layout(view).strides)
+        return starts_at_0 and is_forward and self.program.range(ends[0])[1] <= self.program.range(ends[1])[0]
+
+    def _locate(self, side: Side, indices: list[Amount]) -> None:
+        if not side.flats:
+            side.flats = [
+                flatten(self.math, self.layout(side.buffer), it)
+                for it in (indices, side.wrapped)
+                if it is indices or it
+            ]
+            side.extent = self._end(side.buffer)
+
+    def _keep_within(self, side: Side, flat: Amount, root: Buffer, bits: int | None = None) -> None:
+        """That the unit of so many bits at `flat` is in the storage of `root`."""
+        bits, layout, subject = bits or side.buffer.bits, self.layout(root), f"the storage of `{root.name}`"
+        common = math.gcd(bits, root.bits)
+        start, end = (self.math.times(it, root.bits // common) for it in (layout.offset, self._end(root)))
+        first = self.math.apply("-", self.math.times(flat, bits // common), start)
+        room = self.math.apply("-", self.math.apply("-", end, start), self.math.constant(bits // common - 1))
+        if root.strides:
+            zero = self.math.constant(0)
+            side.limits += [
+                Limit("inside", zero, it, subject) for it in layout.sizes if self.program.range(it.value)[0] < 1
+            ]
+        side.limits.append(Limit("inside", first, room, subject))
+
+    def pointer(self, call: Expr, verb: str) -> Side | None:
+        """The element that an access pointer is at. `None` if it is no such pointer, or is into an unknown buffer."""
+        name, arguments = name_of(call), list(getattr(call, "args", ()))
+        if name not in POINTERS:
+            return None
+        if name != "tirx.tvm_access_ptr":
+            side, amounts = self.element(self.buffer(arguments[0].buffer), arguments[0].indices, verb)
+            self._locate(side, amounts)
+        else:
+            root = self.roots[arguments[1].__chandle__()]
+            typed = tir.decl_buffer([1], arguments[0].dtype, root.name, data=root.data, scope=root.scope)
+            side = Side(Buffer(typed), verb, [], [], is_raw=True, active=self.active())
+            pure, (wrapped, exact, may_differ, _) = self.split(arguments[2], side.bound)
+            assert wrapped is not None and exact is not None
+            side.indices = [pure]
+            side.flats = [self.math.of(pure, it, wrapped) for it in ([exact, wrapped] if may_differ else [exact])]
+            bits = self.math.times(self._end(root), root.bits)
+            side.extent = (
+                self._end(root)
+                if root.bits == side.buffer.bits
+                else self.math.apply("//", bits, self.math.constant(side.buffer.bits))
+            )
+            for flat in side.flats:
+                self._keep_within(side, flat, root)
+            if verb != "read":
+                self._written(root)
+        if side.buffer.key in self.variables and verb != "read":
+            self.give_up_on(side.buffer.key)
+        return side
+
+    def is_pointer(self, expr: Expr) -> bool:
+        name = name_of(expr)
+        if name == "tirx.tvm_access_ptr":
+            return expr.args[1].__chandle__() in self.roots
+        return (
+            name in POINTERS
+            and isinstance(expr.args[0], tir.BufferLoad)
+            and expr.args[0].dtype == expr.args[0].buffer.dtype
+        )
+
+    def _run(self, side: Side, count: int, bits: int) -> list[Amount]:
+        """Makes a pointer a run of units, which goes on across rows. Gives `side.flats` for each unit."""
+        flats = [self.math.times(flat, side.buffer.bits // bits) for flat in side.flats]
+        if count > 1:
+            flats = [self.math.plus(flat, self.math.lane(self.program.lane(count))) for flat in flats]
+            root = self.roots.get(side.buffer.key, side.buffer)
+            for buffer in {id(it): it for it in (root if side.is_raw else side.buffer, root)}.values():
+                for flat in flats:
+                    self._keep_within(side, flat, buffer, bits)
+        return flats
+
+    def _lanes(self, count: int) -> list[int]:
+        return [loop.lane for loop in self.loops] + ([self.program.lane(count)] if count > 1 else [])
+
+    def _at_once(self, side: Side, flats: list[Amount], count: int, bits: int, may_scatter: bool) -> None:
+        """That the hardware can move all lanes as one: they follow each other, from an aligned address."""
+        firsts = [self.math.first(it, self._lanes(count), [loop.var for loop in self.loops]) for it in flats]
+        flat, first = flats[0], firsts[0]
+        lanes = math.prod(loop.count for loop in self.loops) * count
+        if may_scatter:
+            # Lanes that do not follow each other are moved one by one, and need no alignment.
+            last = flat.value
+            for lane, size in zip(self._lanes(count), [*(loop.count for loop in self.loops), count]):
+                last = self.program.in_lane(last, lane, size - 1)
+            follows = self.program.apply("==", last, self.math.plus(first, self.math.constant(lanes - 1)).value)
+            firsts = [
+                it._replace(value=self.program.select(follows, it.value, self.program.constant(0))) for it in firsts
+            ]
+        elif self.loops:
+            wanted, stride = (
+                first if count == 1 else self.math.plus(first, self.math.lane(self.program.lane(count))),
+                count,
+            )
+            for loop in reversed(self.loops):
+                wanted = self.math.plus(wanted, self.math.times(self.math.of(loop.var, loop.lane, loop.lane), stride))
+                stride *= loop.count
+            side.limits.append(Limit("layout", self.math.apply("-", flat, wanted), self.math.constant(1), "contiguous"))
+        if (total := math.gcd(lanes * bits, VECTOR_BITS)) > bits:
+            unit, subject = self.math.constant(bits), f"aligned to {total // 8} bytes"
+            side.limits += [Limit("aligned", it, unit, subject, is_wide=len(flats) > 1) for it in firsts]
+
+    def add(self, access: Access, form: str, zero_fills: bool = False, least: int = 0) -> Access:
+        total = math.gcd(
+            math.prod(loop.count for loop in self.loops) * access.count * bits_of(access.unit), VECTOR_BITS
+        )
+
+        def bound(limit: Limit) -> tuple[str, int, int]:
+            if limit.role != "aligned":
+                return limit.role, limit.index.value, limit.size.value
+            return (
+                limit.role,
+                self.program.apply("*", limit.index.value, limit.size.value),
+                self.program.constant(total),
+            )
+
+        operands = [(side.active, [bound(limit) for limit in side.limits]) for side in access.sides]
+        form = form if all(side.buffer.scope in MEMORY_SCOPES for side in access.sides) else "fixed"
+        access.at = self.program.operation(form, self._lanes(access.count), operands, zero_fills, least)
+        access.place = self.place
+        self.accesses.append(access)
+        return access
+
+    def _plain(self, node: Any, verb: str, lanes: int, parts: list[Part]) -> tuple[Access, list[Amount]]:
+        buffer, predicate = self.buffer(node.buffer), node.predicate
+        side, amounts = self.element(buffer, node.indices, verb)
+        if predicate is not None:
+            holds, part = self.value(predicate)
+            side.active, parts = self.active(holds), [*parts, part]
+        count = lanes * bits_of(buffer.dtype.partition("x")[0]) // buffer.bits
+        if not buffer.scope.startswith("local") and any(self.program.varies(it.value) for it in amounts):
+            self._locate(side, amounts)
+            self._at_once(side, side.flats, count, buffer.bits, may_scatter=True)
+        kind, fill = "load" if verb == "read" else "store", self.fills.get(buffer.key)
+        access = Access(kind, node, [side], self.loops[:], count, buffer.dtype, fill, parts)
+        return self.add(access, "plain" if predicate is None else "fixed"), amounts
+
+    def load(self, node: Expr) -> "Term":
+        dtype, buffer = node.dtype, self.buffer(node.buffer)
+        if buffer.key in self.variables and self._is_only_element(node):
+            value = self.program.read(self.variables[buffer.key])
+            return value, value, False, None
+        access, indices = self._plain(node, "read", dtype.lanes, [])
+        if (values := range_of(str(dtype))) is None:
+            return None, None, False, access
+        lanes = [it.value for it in indices] + ([self.program.lane(dtype.lanes)] if dtype.lanes > 1 else [])
+        if self.is_parameter(buffer) and buffer.key not in self.unfollowed:
+            memory = self.contents[buffer.key] = self.contents[buffer.key] or self.program.input(buffer.name, 0, 1)
+            value = self.program.unchanging(memory, lanes, *values)
+        else:
+            value = self.program.opaque(*values, lanes)
+        return value, value, False, access
+
+    def _is_only_element(self, node: Any) -> bool:
+        """Any other access to a variable ends the following of it."""
+        if self.roots[key := node.buffer.data.__chandle__()].dtype != node.buffer.dtype or not tvm.ir.structural_equal(
+            list(node.indices), [tir.IntImm("int32", 0)]
+        ):
+            self.give_up_on(key)
+        return True
+
+    def store(self, node: Any) -> Part:
+        value, _, _, part = self.term(node.value)
+        key = self.buffer(node.buffer).key
+        if key in self.variables and self._is_only_element(node):
+            if self.loops or value is None:
+                self.give_up_on(key)
+            assert value is not None
+            self.program.assign(self.variables[key], value)
+        return self._plain(node, "write", node.value.dtype.lanes, [part])[0]
+
+    def call(self, node: Expr, name: str) -> "Term":
+        arguments = list(node.args)
+        if name in COPIES and self.is_pointer(arguments[0]) and self.is_pointer(arguments[1]):
+            if isinstance(arguments[2], tir.IntImm) and arguments[2].value > 0:
+                return None, None, False, self._copy(node, name, arguments)
+        elif name.startswith("tl.atomic_") and name.endswith("_elem_op") and self.is_pointer(arguments[0]):
+            value = self.unknown(str(node.dtype)) if range_of(str(node.dtype)) else None
+            return value, value, False, self._atomic(node, name, arguments)
+        return super().call(node, name)
+
+    def extern(self, node: Expr) -> Part:
+        """A statement that calls a function. How much it touches is not known, but it is skipped unless each pointer into
+        global memory is at an element, as with TileLang's own pass."""
+        arguments = list(node.args)
+        pointers = [it for it in arguments if self.is_pointer(it) and name_of(it) != "tirx.tvm_access_ptr"]
+        if not (pointers := [it for it in pointers if it.args[0].buffer.scope() == "global"]):
+            return self.term(node)[3]  # type: ignore[no-any-return]
+        parts = self.arguments("tirx.call_extern", arguments)
+        part: Part = (node, parts)
+        for pointer in pointers:
+            side = self.pointer(pointer, "write")
+            assert side is not None
+            part = self.add(Access("extern", node, [side], self.loops[:], 1, side.buffer.dtype, None, [part]), "plain")
+        return part
+
+    def _atomic(self, node: Expr, name: str, arguments: list[Expr]) -> Access:
+        count = {"tl.atomic_addx2": 2, "tl.atomic_addx4": 4}.get(name[:15], 1)
+        has_source = count > 1 and self.is_pointer(arguments[1])
+        sides = [
+            it
+            for it in (self.pointer(arguments[0], "atomic"), self.pointer(arguments[1], "read") if has_source else None)
+            if it
+        ]
+        parts = self.arguments(name, arguments[len(sides) :])
+        flats = [self._run(side, count, side.buffer.bits) for side in sides]
+        target = sides[0].buffer
+        if count > 1 or self.loops and name == "tl.atomic_add_elem_op":
+            self._at_once(sides[0], flats[0], count, target.bits, may_scatter=False)
+        return self.add(
+            Access("atomic", node, sides, self.loops[:], count, target.dtype, self.fills.get(target.key), parts),
+            "plain",
+        )
+
+    def _copy(self, node: Expr, name: str, arguments: list[Expr]) -> Access:
+        to, source = self.pointer(arguments[0], "write"), self.pointer(arguments[1], "read")
+        assert to and source
+        parts: list[Part] = []
+        if len(arguments) > 3:
+            reads, part = self.value(arguments[3])
+            source.active, parts = self.active(reads), [part]
+        total = arguments[2].value * (8 if COPIES[name] == "bytes" else source.buffer.bits)
+        bits = math.gcd(total, to.buffer.bits, source.buffer.bits)
+        unit = (
+            source.buffer.dtype if to.buffer.dtype == source.buffer.dtype and bits == to.buffer.bits else f"uint{bits}"
+        )
+        for side in (to, source):
+            self._at_once(side, self._run(side, total // bits, bits), total // bits, bits, may_scatter=False)
+        if total * math.prod(loop.count for loop in self.loops) not in COPY_BITS:
+            to.limits.append(Limit("layout", self.math.constant(1), self.math.constant(1), "of 4, 8 or 16 bytes"))
+        fill = self.fills.get(source.buffer.key)
+        is_zero = fill is None or isinstance(fill, tir.IntImm | tir.FloatImm) and str(fill.value) in ("0", "0.0")
+        # A piece is whole calls of a loop, or whole elements of one call.
+        least = max(COPY_BITS[0], total if self.loops else max(to.buffer.bits, source.buffer.bits))
+        return self.add(
+            Access("copy", node, [to, source], self.loops[:], total // bits, unit, fill, parts), "async", is_zero, least
+        )

@@ -1,0 +1,127 @@
+"""Integers that both the prover and a guard use: a value of the program, and a way to write it in TIR."""
+
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, NamedTuple
+
+from tilelang import tvm
+
+from .._native import Program
+
+tir = tvm.tirx
+Expr = Any
+Stmt = Any
+
+INT32 = (-(2**31), 2**31 - 1)
+WIDENED = (tir.Add, tir.Sub, tir.Mul, tir.FloorDiv, tir.FloorMod, tir.Div, tir.Mod, tir.Min, tir.Max)
+OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
+
+
+class Position(NamedTuple):
+    """Where an amount is wanted, and in which type."""
+
+    loops: Mapping[Any, Expr] = {}
+    """Values for the variables of vectorized loops. One that is left out stays a variable."""
+    lane: int | Expr = 0
+    """Within the vector or the run that the access is."""
+    dtype: str = "int32"
+
+
+class Amount(NamedTuple):
+    value: int
+    is_narrow: bool
+    """Whether every step of it fits in 32 bits."""
+    write: Callable[[Position], Expr]
+
+
+@cache
+def bits_of(dtype: str) -> int:
+    parsed = tvm.DataType(dtype)
+    return 8 if dtype == "bool" else int(parsed.bits * parsed.lanes)
+
+
+@cache
+def range_of(dtype: str) -> tuple[int, int] | None:
+    """Of an integer type, or of the lanes of a vector of one. An `i64` cannot stand for a `uint64`."""
+    kind, _, bits = dtype.partition("x")[0].partition("int")
+    if dtype.startswith("bool"):
+        return 0, 1
+    if not bits.isdigit() or (kind, bits) == ("u", "64"):
+        return None
+    return (0, 2 ** int(bits) - 1) if kind else (-(2 ** (int(bits) - 1)), 2 ** (int(bits) - 1) - 1)
+
+
+def cast(dtype: str, value: int | Expr) -> Expr:
+    if isinstance(value, int | tir.IntImm):
+        return tir.IntImm(dtype, int(value))
+    return value if value.dtype == dtype else tir.Cast(dtype, value)
+
+
+def widen(expr: Expr) -> Expr:
+    """Works an index out in 64 bits, as TileLang does where it might overflow."""
+    if isinstance(expr, WIDENED):
+        return type(expr)(widen(expr.a), widen(expr.b))
+    is_undone = isinstance(expr, tir.Cast) and expr.dtype == "int32" and range_of(expr.value.dtype)
+    return cast("int64", expr.value if is_undone else expr)
+
+
+def lane_of(expr: Expr, lane: int) -> Expr:
+    """One lane of a vector. A scalar is each of its lanes."""
+    if isinstance(expr, tir.Ramp):
+        return expr.base + expr.stride * lane
+    if isinstance(expr, tir.Broadcast):
+        return expr.value
+    if expr.dtype.lanes == 1:
+        return expr
+    if isinstance(expr, WIDENED):
+        return type(expr)(lane_of(expr.a, lane), lane_of(expr.b, lane))
+    if isinstance(expr, tir.Cast):
+        return tir.Cast(str(expr.dtype).partition("x")[0], lane_of(expr.value, lane))
+    return tir.Shuffle([expr], [cast("int32", lane)])
+
+
+class Arithmetic:
+    """Makes amounts of others."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+
+    def fits(self, value: int) -> bool:
+        least, most = self.program.range(value)
+        return INT32[0] <= least and most <= INT32[1]
+
+    def constant(self, number: int) -> Amount:
+        return Amount(self.program.constant(number), abs(number) <= INT32[1], lambda at: cast(at.dtype, number))
+
+    def lane(self, value: int) -> Amount:
+        return Amount(value, True, lambda at: cast(at.dtype, at.lane))
+
+    def of(self, expr: Expr, value: int, wrapped: int) -> Amount:
+        """`value` is the exact value of `expr`, or the wrapped one."""
+
+        def write(at: Position) -> Expr:
+            here = lane_of(expr, at.lane)
+            here = tir.stmt_functor.substitute(here, at.loops) if at.loops else here
+            return widen(here) if value != wrapped and at.dtype == "int64" else cast(at.dtype, here)
+
+        return Amount(value, value == wrapped and self.fits(value), write)
+
+    def apply(self, op: str, a: Amount, b: Amount) -> Amount:
+        value = self.program.apply(op, a.value, b.value)
+        if value == a.value or value == b.value:
+            return a if value == a.value else b
+        is_narrow = a.is_narrow and b.is_narrow and self.fits(value)
+        return Amount(value, is_narrow, lambda at: OPERATORS[op](a.write(at), b.write(at)))
+
+    def plus(self, a: Amount, b: Amount) -> Amount:
+        return self.apply("+", a, b)
+
+    def times(self, a: Amount, number: int) -> Amount:
+        return self.apply("*", a, self.constant(number))
+
+    def first(self, amount: Amount, lanes: list[int], loops: list[Any]) -> Amount:
+        """In the first of `lanes`. `loops` are the variables among them."""
+        value, zeros = amount.value, {var: tir.IntImm(var.dtype, 0) for var in loops}
+        for lane in lanes:
+            value = self.program.in_lane(value, lane, 0)
+        return Amount(value, amount.is_narrow, lambda at: amount.write(Position(zeros, 0, at.dtype)))

@@ -1,0 +1,94 @@
+"""The parts of a function that have accesses or opaque values in them. What has none is never looked at again."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+from ..report import Place
+from ._amounts import Expr, Stmt, tir
+from ._buffers import Side
+
+
+@dataclass(eq=False)
+class Loop:
+    """A vectorized loop."""
+
+    var: Any
+    count: int
+    lane: int
+    locals: set[Any]
+    """The variables that are bound inside it."""
+
+
+@dataclass
+class Access:
+    kind: str
+    """`load`, `store`, `atomic`, `copy` for a `cp.async`, or `extern`."""
+    node: Any
+    sides: list[Side]
+    loops: list[Loop]
+    count: int
+    """The lanes of its own vector or run."""
+    unit: str
+    """The type of one of those."""
+    fill: Expr
+    parts: "list[Part]"
+    """Of the operands that are no index: a value, a predicate, or each argument of a call."""
+    place: Place = None
+    at: int = -1
+    """Its position in the program."""
+
+
+class Whole(NamedTuple):
+    """An expression that a guard does not repeat, as it is opaque or evaluates its operands in its own way."""
+
+    node: Expr
+    parts: "list[Part]"
+
+
+# A plain tuple is arithmetic: a node, and a part for each operand.
+Part: TypeAlias = "Access | Whole | tuple[Expr, list[Any]] | None"
+
+
+class Branch(NamedTuple):
+    """A statement, with the positions of the accesses in it."""
+
+    node: Stmt
+    first: int
+    end: int
+    parts: "list[Part]"
+    children: "list[Branch | None]"
+    loop: Loop | None = None
+
+
+def operands(node: Expr) -> list[Expr]:
+    if isinstance(node, tir.Call):
+        return list(node.args)
+    if isinstance(node, tir.BufferLoad):
+        return list(node.indices)
+    if isinstance(node, tir.Shuffle):
+        return [*node.vectors, *node.indices]
+    return [getattr(node, name) for name in FIELDS.get(type(node), ("a", "b"))]
+
+
+def rebuilt(node: Expr, new: list[Expr]) -> Expr:
+    if isinstance(node, tir.Call):
+        return tir.Call(node.dtype, node.op, new, node.annotations, node.span)
+    if isinstance(node, tir.BufferLoad):
+        return tir.BufferLoad(node.buffer, new, node.predicate, node.span)
+    if isinstance(node, tir.Shuffle):
+        return tir.Shuffle(new[: len(node.vectors)], new[len(node.vectors) :])
+    if isinstance(node, tir.Ramp | tir.Broadcast):
+        return type(node)(*new, node.lanes)
+    if isinstance(node, tir.Cast | tir.Let):
+        return type(node)(node.var if isinstance(node, tir.Let) else node.dtype, *new)
+    return type(node)(*new)
+
+
+FIELDS = {
+    tir.Not: ("a",),
+    tir.Cast: ("value",),
+    tir.Broadcast: ("value",),
+    tir.Ramp: ("base", "stride"),
+    tir.Select: ("condition", "true_value", "false_value"),
+    tir.Let: ("value", "body"),
+}

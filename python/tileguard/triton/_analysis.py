@@ -1,0 +1,90 @@
+"""Gets a kernel's TTIR out of Triton, and what is known of one launch of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from triton._C.libtriton import ir
+from triton.backends.compiler import GPUTarget, Language
+from triton.compiler import ASTSource, make_backend
+from triton.runtime.jit import create_function_from_signature
+
+from .. import _native
+from ..errors import Error
+
+if TYPE_CHECKING:
+    from .._native import Known
+
+
+# A target, its back end, and the function that specializes a kernel's arguments for it.
+Compiler = tuple[Any, Any, Any]
+
+
+def offline_compiler(kernel: Any) -> Compiler:
+    """One that needs no GPU."""
+    backend = make_backend(target := GPUTarget("cuda", 90, 32))
+    return target, backend, create_function_from_signature(kernel.signature, kernel.params, backend)
+
+
+def span_of(tensor: Any) -> int:
+    """The elements from a tensor's first to its last."""
+    if hasattr(tensor, "base"):
+        # It comes from `triton.reinterpret`.
+        return int(span_of(tensor.base) * tensor.base.element_size() * 8 // tensor.dtype.primitive_bitwidth)
+    sizes = tensor.shape
+    return 0 if 0 in sizes else 1 + sum((size - 1) * stride for size, stride in zip(sizes, tensor.stride()))
+
+
+def read_ttir(source: Any, target: Any, options: Any, context: Any) -> _native.Ttir:
+    """The kernel once Triton has inlined and simplified it."""
+    backend = make_backend(target)
+    stages: dict[str, Callable[..., Any]] = {}
+    backend.add_stages(stages, options, Language.TRITON)
+    functions = backend.get_codegen_implementation(options)
+    module = stages["ttir"](
+        ASTSource.make_ir(source, target, options, functions, backend.get_module_map(), context), {}
+    )
+    # An attribute of no dialect makes the module invalid, and MLIR prints an invalid module in the generic form.
+    module.set_attr("generic", ir.builder(context).get_unit_attr())
+    return _native.Ttir(str(module))
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """One specialization of a kernel."""
+
+    ttir: _native.Ttir
+    names: list[str]
+    """Of the parameters that are not constants, which are the arguments of the TTIR."""
+
+    @staticmethod
+    def of_launch(
+        kernel: Any,
+        compiler: Compiler,
+        grid: Any,
+        arguments: tuple[Any, ...],
+        named: dict[str, Any],
+        cache: "dict[str, Analysis]",
+    ) -> "tuple[Analysis, Known]":
+        target, backend, binder = compiler
+        bound, specialization, extra = binder(*arguments, **named)
+        # Alignment changes no operation, so only the types and the constants tell specializations apart.
+        key = repr([it if it[0] == "constexpr" else it[0] for it in specialization])
+        if key not in cache:
+            options, signature, constants, _ = kernel._pack_args(backend, named, bound, specialization, extra)
+            context = ir.context()
+            ir.load_dialects(context)
+            backend.load_dialects(context)
+            ttir = read_ttir(ASTSource(kernel, signature, constants), target, options, context)
+            names = [name for name, kind in signature.items() if kind != "constexpr"]
+            if len(names) != ttir.argument_count or not all(isinstance(kind, str) for kind in signature.values()):
+                raise Error(f"`{kernel.__name__}` takes a tuple or a tensor descriptor, which tileguard cannot follow")
+            cache[key] = Analysis(ttir, names)
+        sizes = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
+        return cache[key], ([_known(bound[name]) for name in cache[key].names], sizes)
+
+
+def _known(argument: Any) -> int | None:
+    if isinstance(argument, int):
+        return (argument + 2**63) % 2**64 - 2**63
+    return span_of(argument) if hasattr(argument, "stride") else None

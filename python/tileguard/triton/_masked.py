@@ -1,0 +1,67 @@
+"""A kernel with more masks, and with a hidden last parameter for each span that they test."""
+
+import hashlib
+import inspect
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from triton import JITFunction
+from triton._C.libtriton import ir
+from triton.compiler import ASTSource
+from triton.runtime.jit import KernelParam
+
+from .. import _native
+from ._analysis import read_ttir
+
+
+def hidden_name(pointer: str) -> str:
+    return f"tileguard_span_of_{pointer}"
+
+
+def adopt(function: Any, original: Any) -> None:
+    """Makes a new `JITFunction` the same as `original`, but with caches of its own."""
+    JITFunction.__init__(function, original.fn)
+    vars(function).update({**vars(original), "device_caches": function.device_caches})
+
+
+class MaskedFunction(JITFunction):
+    def __init__(self, original: Any, plan: tuple[int, ...], pointers: dict[str, int]) -> None:
+        """`pointers` has the name of each whose span is passed, and its position among the arguments of the TTIR."""
+        adopt(self, original)
+        self.original, self.plan, self.pointers = original, plan, pointers
+        hidden = [inspect.Parameter(hidden_name(it), inspect.Parameter.KEYWORD_ONLY, default=0) for it in pointers]
+        self.signature = original.signature.replace(parameters=[*original.signature.parameters.values(), *hidden])
+        first = len(original.params)
+        self.params = [*original.params, *(KernelParam(at, it, False, False) for at, it in enumerate(hidden, first))]
+        self.arg_names = [it.name for it in self.params]
+
+    def create_binder(self) -> Any:
+        binder = super().create_binder()
+        self.ASTSource = MaskedSource
+        return binder
+
+
+class MaskedSource(ASTSource):
+    def hash(self) -> str:
+        """Keeps it apart from the original in Triton's cache."""
+        key = (super().hash(), _native.VERSION, self.fn.plan, self.fn.pointers)
+        return hashlib.sha256(repr(key).encode()).hexdigest()
+
+    def make_ir(self, target: Any, options: Any, _functions: Any, _modules: Any, context: Any) -> Any:
+        original, first = self.fn.original, len(self.fn.original.params)
+        constants, promises = (
+            {at: it for at, it in each.items() if at[0] < first} for each in (self.constants, self.attrs)
+        )
+        source = ASTSource(original, {name: self.signature[name] for name in original.arg_names}, constants, promises)
+        kinds = [self.signature[hidden_name(name)] for name in self.fn.pointers]
+        spans = [
+            (pointer, None if kind == "constexpr" else kind, bool(self.attrs.get((at,))))
+            for at, (pointer, kind) in enumerate(zip(self.fn.pointers.values(), kinds), first)
+        ]
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "masked.ttir")
+            path.write_text(read_ttir(source, target, options, context).masked(self.fn.plan, spans))
+            module = ir.parse_mlir_module(str(path), context)
+        module.context = context
+        return module
