@@ -41,7 +41,6 @@ class Copy:
         return f"kernel copy({header} block({THREADS}) {{\n" + "".join(f"  B{at} = A{at};\n" for at in indices) + "}\n"
 
     def tilelang(self, accesses: int) -> Any:
-        import tilelang
         from tilelang import tvm
 
         tir, rows = tvm.tirx, accesses // 2
@@ -60,8 +59,7 @@ class Copy:
             axis = tir.IterVar(tvm.ir.Range(0, extent), var, tir.IterVar.ThreadIndex, tag)
             body = tir.AttrStmt(axis, "thread_extent", extent, body)
         handles = [tir.Var(name, "handle") for name in "ab"]
-        module = tvm.IRModule({"main": tir.PrimFunc(handles, body, buffer_map=dict(zip(handles, [a, b])))})
-        return partial(tilelang.transform.LegalizeSafeMemoryAccess(), module)
+        return tvm.IRModule({"main": tir.PrimFunc(handles, body, buffer_map=dict(zip(handles, [a, b])))})
 
 
 COPIES = [
@@ -99,6 +97,8 @@ def peak_megabytes(binary: str, path: Path) -> float:
 
 
 def main() -> None:
+    from tilelang.transform import LegalizeSafeMemoryAccess
+
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tileguard")
     binary = parser.parse_args().binary
@@ -110,7 +110,7 @@ def main() -> None:
             small.write_text(copy.tile(1000))
             large.write_text(copy.tile(10000))
             processes = (process(binary, ["legalize"], path) for path in (small, large))
-            own, tenfold, peer = side_by_side(*processes, copy.tilelang(1000))
+            own, tenfold, peer = side_by_side(*processes, partial(LegalizeSafeMemoryAccess(), copy.tilelang(1000)))
             memory = peak_megabytes(binary, large) / peak_megabytes(binary, small)
 
             print(f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / own:.1f}x | {memory:.1f}x |")

@@ -3,14 +3,13 @@
 pip install tilelang==0.1.16 nvidia-cuda-nvcc && python tools/tilelang_gemm.py FOLDER
 """
 
-import json
 import sys
 from pathlib import Path
 from typing import Any
 
-import tilelang
 import tilelang.language as T
-from tilelang.contrib import nvcc
+
+from tilelang_cubins import save
 
 # Rows, columns, depth and threads.
 TILINGS = [(128, 128, 32, 128), (128, 128, 64, 256), (128, 256, 64, 256)]
@@ -39,23 +38,11 @@ def gemm(rows: int, columns: int, depth: int, threads: int) -> Any:
 def main() -> None:
     folder = Path(sys.argv[1])
     folder.mkdir(parents=True, exist_ok=True)
-    target = tilelang.tvm.target.Target({"kind": "cuda", "arch": "sm_90a"})
     config = {"tl.disable_tma_lower": True, "tl.disable_warp_specialized": True}
-    includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
     for tiling in TILINGS:
-        with tilelang.transform.PassContext(opt_level=3, config=config), target:
-            lowered = tilelang.lower(gemm(*tiling), target=target)
-        (function,) = lowered.device_mod.functions.values()
-        path = folder / "x".join(map(str, tiling))
-        cubin = nvcc.compile_cuda(lowered.kernel_source, "cubin", ["-arch=sm_90a"], ["-std=c++20", *includes])
-        path.with_suffix(".cubin").write_bytes(cubin)
-        launch = {
-            "entry": str(function.attrs["global_symbol"]),
-            "params": [param.name for param in function.params],
-            "shared_bytes": int(function.attrs["dyn_shared_memory_buf"]),
-            "tiling": tiling,
-        }
-        path.with_suffix(".json").write_text(json.dumps(launch))
+        save(
+            folder / "x".join(map(str, tiling)), gemm(*tiling), "sm_90a", config, dict.fromkeys("mnk", 1), tiling=tiling
+        )
 
 
 if __name__ == "__main__":

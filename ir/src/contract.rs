@@ -20,6 +20,18 @@ pub enum Clause {
 }
 
 impl Kernel {
+    /// The value of a scalar parameter that is a size or a stride. Each buffer parameter gives those that are known of it:
+    /// its sizes, and then its strides.
+    pub fn size_named(
+        &self,
+        symbol: SymbolId,
+        known: impl IntoIterator<Item: IntoIterator<Item = i64>>,
+    ) -> Option<i64> {
+        let mut sizes =
+            self.header().buffer_params().zip(known).flat_map(|(id, values)| self[id].operands().zip(values));
+        sizes.find(|&(size, _)| self[size] == Expr::Name(symbol)).map(|(_, value)| value)
+    }
+
     /// Everything that the prover may rely on. Each clause needs only the ones before it.
     pub fn contract(&self) -> Vec<Clause> {
         let header = self.header();

@@ -81,7 +81,11 @@ impl Elements {
     }
 
     pub fn values(&self) -> impl Iterator<Item = i64> {
-        (0..self.len).map(|at| self.read(at * self.element.bits() as usize, self.element))
+        (0..self.len).map(|at| self.get(at))
+    }
+
+    pub fn get(&self, at: usize) -> i64 {
+        self.read(at * self.element.bits() as usize, self.element)
     }
 
     pub fn set(&mut self, at: usize, value: i64) {

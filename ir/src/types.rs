@@ -156,6 +156,16 @@ impl Number {
         }
     }
 
+    /// As [`Self::encode`], but a whole float is an integer too, since many programs write every number as a float.
+    pub fn convert(self, scalar: Scalar) -> Option<i64> {
+        match self {
+            Self::Float(float) if !scalar.is_float() && float.fract() == 0.0 && float.abs() < 9e15 => {
+                Self::Int(float as i64).encode(scalar)
+            }
+            _ => self.encode(scalar),
+        }
+    }
+
     pub fn decode(value: i64, scalar: Scalar) -> Self {
         match FloatFormat::of(scalar) {
             Some(format) => Self::Float(format.decode(value)),

@@ -98,10 +98,11 @@ impl Launcher {
         let kernel = &self.kernel;
         let read_off = |symbol: SymbolId| {
             let buffers = kernel.header().buffer_params().map(|id| &kernel[id]).zip(tensors);
-            let alike = buffers
-                .filter(|(buffer, it)| buffer.dims.len() == it.shape.len() && it.element == Some(buffer.element));
-            let mut sizes = alike.flat_map(|(buffer, it)| buffer.operands().zip(it.shape.iter().chain(&it.strides)));
-            sizes.find(|&(size, _)| kernel[size] == Expr::Name(symbol)).map(|(_, &value)| Given::Int(value))
+            let known = buffers.map(|(buffer, it)| {
+                let is_alike = buffer.dims.len() == it.shape.len() && it.element == Some(buffer.element);
+                it.shape.iter().chain(&it.strides).copied().filter(move |_| is_alike)
+            });
+            kernel.size_named(symbol, known).map(Given::Int)
         };
         let value = |((symbol, scalar), given): ((SymbolId, Scalar), Option<Given>)| {
             let refusal = |what| Refusal {

@@ -50,7 +50,20 @@ def children(node):
         name, arguments = node.op.name, list(node.args)
         conditions = arguments[:1] if name == "tirx.if_then_else" else arguments[3:] if "cp_async" in name else []
         return [(it, () if any(it.same_as(own) for own in conditions) else tuple(conditions)) for it in arguments]
-    fields = ["a", "b", "value", "condition", "true_value", "false_value", "base", "body", "block", "seq", "indices", "vectors"]
+    fields = [
+        "a",
+        "b",
+        "value",
+        "condition",
+        "true_value",
+        "false_value",
+        "base",
+        "body",
+        "block",
+        "seq",
+        "indices",
+        "vectors",
+    ]
     found = [getattr(node, name, None) for name in fields]
     found = [each for it in found for each in (it if isinstance(it, tvm_ffi.Array) else [it])]
     return [(it, ()) for it in found if isinstance(it, tir.Stmt | tir.PrimExpr)]

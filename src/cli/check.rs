@@ -1,29 +1,54 @@
 //! `tileguard check`.
 
+use std::path::Path;
+
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 use tileguard::Report;
 use tileguard::report::{Source, finding, kernel_json, summary};
 
-use super::{Outcome, Result, files};
+use super::{Inputs, Outcome, Result, each_file, files};
 
-pub fn check(source: &Source, as_json: bool) -> Result<Outcome> {
+/// Of one file.
+pub struct Checked {
+    pub is_proved: bool,
+    /// Empty unless JSON was asked for.
+    pub kernels: Vec<Value>,
+}
+
+pub fn check(inputs: &Inputs, as_json: bool) -> Result<Outcome> {
+    let mut kernels = Vec::new();
+    let verdicts = each_file(inputs, |file| {
+        let checked = check_file(inputs, file, as_json)?;
+        kernels.extend(checked.kernels.into_iter().update(|kernel| kernel["file"] = files::name_of(file).into()));
+        Ok(checked.is_proved)
+    })?;
+    if as_json {
+        files::print(&format!("{}\n", json!({ "kernels": kernels })))?;
+    }
+    Ok(Outcome::finding_if(verdicts.contains(&false)))
+}
+
+fn check_file(inputs: &Inputs, file: &Path, as_json: bool) -> Result<Checked> {
+    #[cfg(feature = "mlir")]
+    if inputs.is_mlir(file) {
+        return super::mlir::check(&files::source(file)?, as_json);
+    }
+    check_tile(&inputs.tile(file)?, as_json)
+}
+
+fn check_tile(source: &Source, as_json: bool) -> Result<Checked> {
     let module = source.parse()?;
     let check = |kernel| tileguard::check(kernel).map_err(|error| source.failure(&error));
     let reports: Vec<Report> = module.kernels.iter().map(check).try_collect()?;
-    let kernels = module.kernels.iter().zip(&reports);
-    if as_json {
-        let kernels = kernels.map(|(kernel, report)| kernel_json(source, kernel, report)).collect_vec();
-        files::print(&format!("{}\n", json!({ "kernels": kernels })))?;
-    } else {
-        for (kernel, report) in kernels {
-            report
-                .sites
-                .iter()
-                .filter_map(|site| finding(source, kernel, site))
-                .for_each(|text| files::diagnose(&text));
-            files::print(&summary(kernel, report))?;
+    let mut kernels = Vec::new();
+    for (kernel, report) in module.kernels.iter().zip(&reports) {
+        if as_json {
+            kernels.push(kernel_json(source, kernel, report));
+            continue;
         }
+        report.sites.iter().filter_map(|site| finding(source, kernel, site)).for_each(|text| files::diagnose(&text));
+        files::print(&summary(kernel, report))?;
     }
-    Ok(if reports.iter().all(Report::is_proved) { Outcome::Success } else { Outcome::Finding })
+    Ok(Checked { is_proved: reports.iter().all(Report::is_proved), kernels })
 }

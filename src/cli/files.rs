@@ -10,7 +10,7 @@ use super::{Failure, Result};
 use tileguard::report::Source;
 use tileguard::report::source::{ERROR, plain};
 
-fn is_standard(path: &Path) -> bool {
+pub fn is_standard(path: &Path) -> bool {
     path == Path::new("-")
 }
 
@@ -32,14 +32,18 @@ pub fn read(path: &Path) -> Result<String> {
 }
 
 pub fn source(path: &Path) -> Result<Source> {
-    Ok(Source::new(if is_standard(path) { "<stdin>".into() } else { path.display().to_string() }, read(path)?))
+    Ok(Source::new(name_of(path), read(path)?))
 }
 
-pub fn write(path: &Path, text: &str) -> Result<()> {
+pub fn name_of(path: &Path) -> String {
+    if is_standard(path) { "<stdin>".into() } else { path.display().to_string() }
+}
+
+pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
     let result = if is_standard(path) {
-        io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+        io::stdout().write_all(bytes).and_then(|()| io::stdout().flush())
     } else {
-        replace(path, text)
+        replace(path, bytes)
     };
     match result {
         // A reader such as `head` has all that it wants.
@@ -51,19 +55,19 @@ pub fn write(path: &Path, text: &str) -> Result<()> {
 }
 
 pub fn print(text: &str) -> Result<()> {
-    write(Path::new("-"), text)
+    write(Path::new("-"), text.as_bytes())
 }
 
 /// Writes beside the file and renames, so that a failure leaves the old contents.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
+fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let (target, old) = (path.canonicalize().unwrap_or_else(|_| path.into()), path.metadata().ok());
     if old.as_ref().is_some_and(|old| !old.is_file()) {
         // A device or a pipe must be written to, not replaced.
-        return std::fs::write(path, text);
+        return std::fs::write(path, bytes);
     }
     let mut file =
         tempfile::Builder::new().make_in(target.parent().unwrap_or(Path::new(".")), |name| File::create_new(name))?;
-    file.write_all(text.as_bytes())?;
+    file.write_all(bytes)?;
     old.map_or(Ok(()), |old| file.as_file().set_permissions(old.permissions()))?;
     file.persist(target).map(drop).map_err(|error| error.error)
 }

@@ -6,7 +6,8 @@ use serde_json::{Map, Value, json};
 use tileguard::mlir::{self, Function, Site, Text, Verdict};
 use tileguard::{Options, OutOfBounds};
 
-use super::{Failure, Outcome, Result, files};
+use super::check::Checked;
+use super::{Failure, Result, files};
 use tileguard::report::source::{self, Note, Source};
 
 struct File<'a> {
@@ -14,12 +15,13 @@ struct File<'a> {
     text: Text<'a>,
 }
 
-pub fn check(source: &Source, as_json: bool) -> Result<Outcome> {
+pub fn check(source: &Source, as_json: bool) -> Result<Checked> {
     let (context, file) = (mlir::context(), File { source, text: Text::new(source.text()) });
     let functions = file.text.check(&context).map_err(|error| file.failure(&error))?;
+    let mut kernels = Vec::new();
     if as_json {
         let function = |it: &Function| json!({ "name": it.name, "suggest": null, "sites": it.sites.iter().map(|site| file.json(site)).collect_vec() });
-        files::print(&format!("{}\n", json!({ "kernels": functions.iter().map(function).collect_vec() })))?;
+        kernels.extend(functions.iter().map(function));
     } else {
         for function in &functions {
             function.sites.iter().filter_map(|site| file.finding(site)).for_each(|text| files::diagnose(&text));
@@ -29,7 +31,12 @@ pub fn check(source: &Source, as_json: bool) -> Result<Outcome> {
             ))?;
         }
     }
-    Ok(if functions.iter().all(Function::is_proved) { Outcome::Success } else { Outcome::Finding })
+    Ok(Checked { is_proved: functions.iter().all(Function::is_proved), kernels })
+}
+
+pub fn canonical(source: &Source) -> Result<String> {
+    let (context, file) = (mlir::context(), File { source, text: Text::new(source.text()) });
+    file.text.canonical(&context).map_err(|error| file.failure(&error))
 }
 
 pub fn legalize(source: &Source, options: Options) -> Result<String> {

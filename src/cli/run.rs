@@ -1,26 +1,31 @@
 //! `tileguard run`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde_json::{Map, json};
 use tileguard::gpu::{self, Gpu};
 use tileguard::ir::interp::{self, FaultKind, Illegal, Reading};
-use tileguard::ir::{Arguments, BufferId, Elements, Kernel, Module, Number};
+use tileguard::ir::{Arguments, BufferId, Kernel, Launch, Module};
 use tileguard::{Dropped, Legalized, Options};
 
-use super::{Failure, Input, Outcome, Policy, Result, arguments, files};
+use super::options::Policy;
+use super::rewrite::legalize_kernel;
+use super::{Failure, Inputs, Outcome, Result, arguments, files, npy, show};
 use tileguard::report::source::{self, Note, Source};
 use tileguard::report::{evaluated, list_to_json, picture};
 
-/// How many elements of a buffer are shown without `--json`.
-const SHOWN_ELEMENTS: usize = 64;
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Args)]
 pub struct Run {
-    #[command(flatten)]
-    input: Input,
+    /// A .tile file, or - for standard input
+    file: PathBuf,
+    /// Arguments, such as n=9, A=1,2,3 or A=a.npy. They take precedence over --args
+    #[arg(value_name = "NAME=VALUE")]
+    assignments: Vec<String>,
     /// A JSON object with a number for each scalar and a list for each buffer. A buffer that is left out is zeros
     #[arg(long, value_name = "FILE")]
     args: Option<PathBuf>,
@@ -44,6 +49,9 @@ pub struct Run {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
+    /// Write each buffer to FOLDER/NAME.npy after the run
+    #[arg(long, value_name = "FOLDER")]
+    save: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -62,12 +70,12 @@ struct Findings {
 
 impl Run {
     pub fn execute(&self) -> Result<Outcome> {
-        let source = self.input.read()?;
+        let source = Inputs::of(&self.file).tile(&self.file)?;
         let module = source.parse()?;
         let kernel = self.choose(&module)?;
-        let mut arguments = arguments::read(&source, kernel, self.args.as_deref())?;
+        let (mut arguments, launch) = arguments::read(&source, kernel, self.args.as_deref(), &self.assignments)?;
         let options = Options { count_drops: self.report, ..self.policy.options() };
-        let legalized = (!self.raw).then(|| super::legalize(&source, kernel, options)).transpose()?;
+        let legalized = (!self.raw).then(|| legalize_kernel(&source, kernel, options)).transpose()?;
         let drops = legalized.as_ref().and_then(|legalized| legalized.drops.as_ref());
         arguments.buffers.extend(drops.map(|drops| drops.counters()));
         let findings = match self.gpu()? {
@@ -78,13 +86,18 @@ impl Run {
         };
         let dropped = drops.and_then(|drops| Some(drops.read(&arguments.buffers.pop()?))).unwrap_or_default();
         dropped.iter().for_each(|dropped| files::diagnose(&describe(&source, dropped)));
+        if let Some(folder) = self.save.as_ref().filter(|_| !findings.has_stopped) {
+            save(folder, kernel, &arguments, &launch)?;
+        }
         if self.json {
             self.print_json(&source, kernel, &arguments, &findings, &dropped)?;
         } else if !findings.has_stopped {
-            let line = |(id, elements): (BufferId, _)| format!("{} = {}\n", kernel[id].name, show(elements));
-            files::print(&kernel.header().buffer_params().zip(&arguments.buffers).map(line).join(""))?;
+            let buffers = izip!(kernel.header().buffer_params(), &arguments.buffers, &launch.layouts);
+            files::print(
+                &buffers.map(|(id, elements, layout)| show::buffer(&kernel[id].name, elements, layout)).join(""),
+            )?;
         }
-        Ok(if findings.has_stopped || !findings.illegal.is_empty() { Outcome::Finding } else { Outcome::Success })
+        Ok(Outcome::finding_if(findings.has_stopped || !findings.illegal.is_empty()))
     }
 
     fn choose<'m>(&self, module: &'m Module) -> Result<&'m Kernel> {
@@ -118,8 +131,17 @@ impl Run {
 
     fn on_cpu(&self, source: &Source, kernel: &Kernel, arguments: &mut Arguments) -> Result<Findings> {
         let reading = if self.keep_going { Reading::KeepGoing } else { Reading::Raw };
-        let report =
-            interp::run(kernel, arguments, reading).map_err(|refusal| source.failure_at(refusal.span, refusal))?;
+        let mut shown = Instant::now();
+        let mut show_progress = |interp::Progress { blocks_done, blocks, steps }| {
+            if shown.elapsed() >= PROGRESS_INTERVAL {
+                let title =
+                    format!("interpreted {blocks_done} of {blocks} blocks, in {} million steps", steps / 1_000_000);
+                files::diagnose(&source::plain(source::NOTE, &title));
+                shown = Instant::now();
+            }
+        };
+        let report = interp::run_watched(kernel, arguments, reading.into(), &mut show_progress)
+            .map_err(|refusal| source.failure_at(refusal.span, refusal))?;
         let mut findings = Findings { illegal: report.illegal, has_stopped: false };
         match report.fault {
             Some(interp::Fault { kind: FaultKind::Illegal(access), .. }) => {
@@ -204,11 +226,14 @@ fn describe(source: &Source, dropped: &Dropped) -> String {
     source.render(source::WARNING, &title, *span, &label, &[])
 }
 
-fn show(elements: &Elements) -> String {
-    let shown =
-        elements.values().take(SHOWN_ELEMENTS).map(|value| Number::decode(value, elements.element())).join(", ");
-    match elements.len().saturating_sub(SHOWN_ELEMENTS) {
-        0 => format!("[{shown}]"),
-        more => format!("[{shown}, and {more} more]"),
+fn save(folder: &Path, kernel: &Kernel, arguments: &Arguments, launch: &Launch) -> Result<()> {
+    let unwritable = |error| files::failure(format!("cannot write to `{}`: {error}", folder.display()));
+    std::fs::create_dir_all(folder).map_err(unwritable)?;
+    for (id, elements, layout) in izip!(kernel.header().buffer_params(), &arguments.buffers, &launch.layouts) {
+        files::write(
+            &folder.join(format!("{}.npy", kernel[id].name)),
+            &npy::write(elements, layout).map_err(unwritable)?,
+        )?;
     }
+    Ok(())
 }

@@ -122,10 +122,18 @@ impl<'a> Text<'a> {
         if !legalized.is_changed {
             return Ok((self.source.into(), left));
         }
-        let flags = OperationPrintingFlags::new().enable_debug_info(unlocated.is_some(), false);
+        Ok((self.print(&module)?, left))
+    }
+
+    /// The text as [`Self::legalize`] would print it.
+    pub fn canonical<'c>(&self, context: &'c Context) -> Result<String, Error<'c>> {
+        self.print(&self.parse(context, self.source)?)
+    }
+
+    fn print<'c>(&self, module: &Module<'c>) -> Result<String, Error<'c>> {
+        let flags = OperationPrintingFlags::new().enable_debug_info(self.unlocated.is_some(), false);
         let root = module.as_operation();
-        let text = root.to_string_with_flags(flags).map_err(|it| Error::internal(root.location(), it.to_string()))?;
-        Ok((text, left))
+        root.to_string_with_flags(flags).map_err(|it| Error::internal(root.location(), it.to_string()))
     }
 }
 

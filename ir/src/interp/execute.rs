@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::compile::{Instr, Program};
 use super::memory::{Flight, Geometry, Scratch, State};
-use super::{Fault, FaultKind, Options, Position, Report};
+use super::{Fault, FaultKind, Options, Position, Progress, Report};
 use crate::*;
 
 pub(super) type Step<T = ()> = Result<T, Box<Fault>>;
@@ -48,6 +48,8 @@ impl Thread {
     }
 }
 
+const LOOK_INTERVAL: u64 = 1 << 20;
+
 pub(super) struct Machine<'a> {
     pub kernel: &'a Kernel,
     pub program: &'a Program<'a>,
@@ -56,6 +58,9 @@ pub(super) struct Machine<'a> {
     /// By place: whether the report already has it.
     pub is_listed: Vec<bool>,
     pub steps: u64,
+    watch: &'a mut dyn FnMut(Progress),
+    /// The step at which to call `watch` and to test the limit.
+    next_look: u64,
     grid: [u32; 3],
     pub block: [u32; 3],
     scalars: &'a [i64],
@@ -76,6 +81,7 @@ impl<'a> Machine<'a> {
         launch: &Launch,
         arguments: &'a mut Arguments,
         options: Options,
+        watch: &'a mut dyn FnMut(Progress),
     ) -> Self {
         let roots = kernel.buffers.iter().map(|(id, buffer)| {
             let layout = match buffer.storage {
@@ -92,6 +98,8 @@ impl<'a> Machine<'a> {
             report: Report::default(),
             is_listed: vec![false; kernel.places.len()],
             steps: 0,
+            watch,
+            next_look: LOOK_INTERVAL.min(options.max_steps),
             grid: launch.grid,
             block: [0; 3],
             scalars: &arguments.scalars,
@@ -147,6 +155,18 @@ impl<'a> Machine<'a> {
             thread.pc += 1;
             self.instr(thread, &self.program.code[thread.pc - 1])?;
         }
+        if self.steps > self.next_look { self.look_up(thread) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn look_up(&mut self, thread: &Thread) -> Step {
+        let ([x, y, z], [width, height, depth]) = (self.block.map(u64::from), self.grid.map(u64::from));
+        (self.watch)(Progress {
+            blocks_done: (z * height + y) * width + x,
+            blocks: width * height * depth,
+            steps: self.steps,
+        });
+        self.next_look = (self.steps + LOOK_INTERVAL).min(self.options.max_steps);
         if self.steps > self.options.max_steps {
             return Err(self.fault(thread, self.kernel.header().span, FaultKind::StepLimit(self.options.max_steps)));
         }

@@ -44,9 +44,26 @@ impl From<Reading> for Options {
 
 /// Checks the contract, then runs the blocks one after another. The results are left in `arguments`.
 pub fn run(kernel: &Kernel, arguments: &mut Arguments, options: impl Into<Options>) -> Result<Report, Refusal> {
-    let (launch, options) = (Launch::with_arguments(kernel, arguments)?, options.into());
+    run_watched(kernel, arguments, options.into(), &mut |_| ())
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub blocks_done: u64,
+    pub blocks: u64,
+    pub steps: u64,
+}
+
+/// [`run`], which calls `watch` about once in a million steps.
+pub fn run_watched(
+    kernel: &Kernel,
+    arguments: &mut Arguments,
+    options: Options,
+    watch: &mut dyn FnMut(Progress),
+) -> Result<Report, Refusal> {
+    let launch = Launch::with_arguments(kernel, arguments)?;
     let program = compile::Program::new(kernel);
-    let mut machine = execute::Machine::new(kernel, &program, &launch, arguments, options);
+    let mut machine = execute::Machine::new(kernel, &program, &launch, arguments, options, watch);
     let [width, height, depth] = launch.grid;
     let outcome = match options.only_block {
         Some(block) if (0..3).all(|axis| block[axis] < launch.grid[axis]) => machine.run_block(block),
