@@ -125,6 +125,7 @@ impl Program {
             "<" => p.compare(Compare::Lt, a, b),
             "==" => p.compare(Compare::Eq, a, b),
             "and" => p.and(a, b),
+            "or" => p.or(a, b),
             _ => return Err(PyValueError::new_err(format!("there is no operator `{op}`"))),
         };
         Ok(result.0)
@@ -147,6 +148,7 @@ impl Program {
     }
 
     fn assign(&self, variable: u32, value: u32) {
+        self.tir.borrow_mut().forget_terms();
         self.p().assign(Variable(variable), Value(value));
     }
 
@@ -164,6 +166,7 @@ impl Program {
     }
 
     fn open_for(&self, start: u32, end: u32, step: u32) -> u32 {
+        self.tir.borrow_mut().forget_terms();
         self.p().open_for(Value(start), Value(end), Value(step)).0
     }
 
@@ -172,6 +175,7 @@ impl Program {
     }
 
     fn open_repeat(&self) {
+        self.tir.borrow_mut().forget_terms();
         self.p().open_repeat();
     }
 

@@ -1,7 +1,7 @@
 //! Translates the integer expressions of TileLang's TIR, which are most of its nodes.
 //!
 //! TIR's integers wrap, but TileLang may later work an index out in 64 bits. So each has two values here: the wrapped
-//! one, and the one with no wrap in its `+`, `-` and `*`.
+//! one, and the one with no wrap outside its casts and loads.
 
 use pyo3::intern;
 use pyo3::prelude::*;
@@ -41,6 +41,7 @@ enum Kind {
     And,
     Or,
     Not,
+    Complement,
     Cast,
     Select,
     Ramp,
@@ -54,7 +55,7 @@ enum Kind {
 pub struct Memory {
     kinds: FxHashMap<usize, Kind>,
     vars: FxHashMap<usize, (Py<PyAny>, Option<u32>, Option<Width>)>,
-    /// Of the pure expressions since the last change of scope.
+    /// Of the pure expressions since the last change of scope or of a variable.
     terms: FxHashMap<usize, (Py<PyAny>, Option<[u32; 2]>, bool, Option<Width>)>,
 }
 
@@ -192,6 +193,7 @@ fn operands<'py>(node: &Node<'py>, kind: Kind) -> PyResult<Option<(Kind, Vec<Nod
                 "tirx.bitwise_xor" => Kind::Binary(Binary::BitXor),
                 "tirx.shift_left" => Kind::Binary(Binary::Shl),
                 "tirx.shift_right" => Kind::Binary(Binary::Shr),
+                "tirx.bitwise_not" => Kind::Complement,
                 "tirx.likely" => Kind::Broadcast,
                 _ => return Ok(None),
             };
@@ -219,19 +221,15 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
     };
     let parts = || PyList::new(py, reads.iter().map(|it| it.term.3.as_ref()));
     let values: Option<Vec<[Value; 2]>> = reads.iter().map(|it| Some([Value(it.term.0?), Value(it.term.1?)])).collect();
-    let (wrapped, exact, may_differ) = match (width, values) {
-        (Some(width), Some(values)) => {
-            let (wrapped, exact) = evaluate(program, node, op, width, &values)?;
-            // Only below `+`, `-` and `*` does a wrap leave the low bits as they are.
-            let keeps_low_bits =
-                matches!(op, Kind::Binary(op) if op.is_ring()) || matches!(op, Kind::Ramp | Kind::Broadcast);
-            let may_differ = reads.iter().any(|it| it.term.2 || !keeps_low_bits && it.term.0 != it.term.1);
-            let is_widened = !matches!(kind, Kind::Call | Kind::Select) && width.bits > 1;
-            let may_differ = may_differ && !matches!(kind, Kind::Cast);
-            (Some(wrapped.0), Some(if is_widened { exact.0 } else { wrapped.0 }), may_differ && is_widened)
+    let evaluated = width.zip(values).map(|(width, values)| evaluate(program, node, op, width, &values)).transpose()?;
+    let (wrapped, exact, may_differ) = match (width, evaluated.flatten()) {
+        (_, Some((wrapped, exact))) => {
+            let differs = |(at, it): (usize, &Read)| it.term.2 || !keeps_low_bits(op, at) && it.term.0 != it.term.1;
+            (Some(wrapped.0), Some(exact.0), !matches!(op, Kind::Cast) && reads.iter().enumerate().any(differs))
         }
         (Some(_), None) => {
-            return Ok(Read { term: reader.call_method1(intern!(py, "opaque"), (node, parts()?))?.extract()?, width });
+            let term = reader.call_method1(intern!(py, "unbounded"), (node, parts()?))?.extract()?;
+            return Ok(Read { term, width });
         }
         (None, _) => (None, None, false),
     };
@@ -240,8 +238,25 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
     Ok(Read { term: (wrapped, exact, may_differ, part), width })
 }
 
-/// Each operand is its wrapped and its exact value, and so is the result.
-fn evaluate(program: &Program, node: &Node, op: Kind, width: Width, values: &[[Value; 2]]) -> PyResult<(Value, Value)> {
+/// Whether the low bits of the result depend only on the low bits of this operand, so that a wrap in it changes none.
+fn keeps_low_bits(op: Kind, operand: usize) -> bool {
+    match op {
+        Kind::Binary(Binary::Shl) => operand == 0,
+        Kind::Binary(op) => op.is_ring() || matches!(op, Binary::BitAnd | Binary::BitOr | Binary::BitXor),
+        Kind::Select => operand > 0,
+        _ => matches!(op, Kind::Ramp | Kind::Broadcast | Kind::Complement),
+    }
+}
+
+/// Each operand is its wrapped and its exact value, and so is the result. `None` if the result depends on the code that
+/// is generated.
+fn evaluate(
+    program: &Program,
+    node: &Node,
+    op: Kind,
+    width: Width,
+    values: &[[Value; 2]],
+) -> PyResult<Option<(Value, Value)>> {
     let count =
         matches!(op, Kind::Ramp).then(|| node.getattr("lanes")?.getattr("value")?.extract::<u32>()).transpose()?;
     let on = |side: usize| {
@@ -251,7 +266,11 @@ fn evaluate(program: &Program, node: &Node, op: Kind, width: Width, values: &[[V
             Kind::Binary(Binary::BitOr) | Kind::Or if width.bits == 1 => p.or(a, b),
             Kind::Binary(op) => p.binary(op, a, b),
             Kind::Compare(op) => p.compare(op, a, b),
-            Kind::Not => p.not(a),
+            Kind::Not | Kind::Complement if width.bits == 1 => p.not(a),
+            Kind::Complement => {
+                let ones = p.int(-1);
+                p.binary(Binary::Sub, ones, a)
+            }
             Kind::Select => p.select(a, b, c),
             Kind::Cast if width.bits == 1 => p.as_truth(a),
             Kind::Ramp => {
@@ -263,8 +282,14 @@ fn evaluate(program: &Program, node: &Node, op: Kind, width: Width, values: &[[V
     };
     let unwrapped = on(0);
     let wrapped = width.wrap(program, unwrapped);
+    // C works on a narrow type as on `int`, and wraps only where the result happens to be stored or cast to whole bytes.
+    if wrapped != unwrapped
+        && (2..32).contains(&width.bits)
+        && !(matches!(op, Kind::Cast) && width.bits.is_multiple_of(8))
+    {
+        return Ok(None);
+    }
     let exact = match op {
-        _ if width.bits == 1 => wrapped,
         // Going to 64 bits undoes a cast to `int32`, and leaves what is in any cast as it is.
         Kind::Cast => {
             if width.bits == 32 && width.is_signed {
@@ -273,8 +298,9 @@ fn evaluate(program: &Program, node: &Node, op: Kind, width: Width, values: &[[V
                 wrapped
             }
         }
+        _ if width.bits == 1 => width.wrap(program, on(1)),
         _ if values.iter().all(|[wrapped, exact]| wrapped == exact) => unwrapped,
         _ => on(1),
     };
-    Ok((wrapped, exact))
+    Ok(Some((wrapped, exact)))
 }

@@ -13,7 +13,15 @@ from tilelang.cache.kernel_cache import KernelCache
 import tileguard.tilelang as adapter
 from tilelang_kernels import CASES
 from tilelang_misses import MISSES
-from tilelang_support import before_the_pass, guards_of_own_pass, lower, replaced_pass
+from tilelang_support import (
+    before_the_pass,
+    guards_of_own_pass,
+    legalized,
+    lower,
+    only_function,
+    open_sites,
+    replaced_pass,
+)
 from tir_generator import Generator, call, kernel
 from tir_interpreter import Illegal, Machine
 
@@ -25,22 +33,6 @@ def installed():
     adapter.install()
     yield
     adapter.uninstall()
-
-
-def only_function(module):
-    return next(iter(module.functions.values()))
-
-
-def legalized(module):
-    """Also checks that the result is proved and final."""
-    result = adapter.legalize(module)
-    assert adapter.check(result).proved, f"{adapter.check(result)}\n{result}"
-    assert only_function(adapter.legalize(result)).same_as(only_function(result))
-    return result
-
-
-def open_sites(module):
-    return [site for site in adapter.check(module).sites if site.verdict != "proved"]
 
 
 @pytest.mark.parametrize("name", MISSES)

@@ -197,3 +197,56 @@ def test_what_cannot_be_followed_is_refused():
         launch(safe(pair), (1,), (normal(1), normal(1)))
     with pytest.raises(TypeError, match="directly above"):
         safe(print)
+
+
+@triton.jit
+def fill_by_threads(Out, *, value=1.0):
+    tl.store(Out + tl.arange(0, tl.extra.cuda.num_threads()), value)
+
+
+def test_the_options_of_a_launch_are_part_of_its_proof():
+    kernel, out = safe(fill_by_threads), normal(128)
+    assert [is_masked(launch(kernel, (1,), out, value=2.0, num_warps=warps)) for warps in (4, 8, 4)] == [
+        False,
+        True,
+        False,
+    ]
+
+
+@triton.jit
+def asserts_then_stores(Flags, Out):
+    tl.device_assert(tl.load(Flags) > 0)
+    tl.store(Out + tl.arange(0, 128), 1.0)
+
+
+def test_debugging_does_not_move_a_mask_to_another_access():
+    kernel, flags, out = safe(asserts_then_stores), torch.ones(1, device=DEVICE), normal(100)
+    for debug in (False, True):
+        compiled = launch(kernel, (1,), flags, out, debug=debug)
+        assert re.search(r"tt\.store %\S+, %\S+, %", compiled.asm["ttir"])
+
+
+@triton.jit
+def strides_over(Out, start, end, step):
+    tl.assume(step > 0)
+    for at in range(start + tl.program_id(0), end, step):
+        tl.store(Out + at, 1, mask=at < end)
+
+
+@pytest.mark.parametrize(
+    "end, step, is_proved", [(50, 2, True), (50, -2, False), (2**31 - 1024, 1024, True), (2**31 - 1024, 4096, False)]
+)
+def test_a_counter_may_wrap_or_fall_whatever_is_assumed(end, step, is_proved):
+    out = torch.empty(end, dtype=torch.int8, device="meta")
+    assert check(strides_over, (2,), out, 0, end, step).proved == is_proved
+
+
+def test_a_tensor_with_no_shape_is_refused():
+    class Address:
+        dtype = torch.float32
+
+        def data_ptr(self):
+            return 1024
+
+    with pytest.raises(tileguard.Error, match="span is not known"):
+        launch(safe(fill_by_threads), (1,), Address())

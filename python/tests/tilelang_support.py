@@ -7,6 +7,8 @@ import tilelang
 import tvm_ffi
 from tilelang import tvm
 
+import tileguard.tilelang as adapter
+
 
 @contextmanager
 def replaced_pass(run):
@@ -39,6 +41,22 @@ def before_the_pass(function, arch="sm_90a", config=None):
     except Reached as reached:
         return reached.args[0]
     raise AssertionError("the pass did not run")
+
+
+def only_function(module):
+    return next(iter(module.functions.values()))
+
+
+def legalized(module):
+    """Also checks that the result is proved and final."""
+    result = adapter.legalize(module)
+    assert adapter.check(result).proved, f"{adapter.check(result)}\n{result}"
+    assert only_function(adapter.legalize(result)).same_as(only_function(result))
+    return result
+
+
+def open_sites(module):
+    return [site for site in adapter.check(module).sites if site.verdict != "proved"]
 
 
 def children(node):
@@ -85,5 +103,5 @@ def global_accesses(node, conditions=()):
 def guards_of_own_pass(module):
     """How many accesses to global memory TileLang's own pass puts under a new condition."""
     both = [module, tilelang.transform._ffi_api.LegalizeSafeMemoryAccess()(module)]
-    before, after = (Counter(global_accesses(next(iter(it.functions.values())).body)) for it in both)
+    before, after = (Counter(global_accesses(only_function(it).body)) for it in both)
     return (before - after).total()

@@ -59,7 +59,7 @@ class Generator:
         return lambda: {name: it.copy().view("uint8") for name, it in arrays.items()}, values
 
     def index(self, depth=0):
-        kind, size = self.random.randrange(11 if depth < 2 else 3), self.random.choice([2, 3, 4, 4, 8])
+        kind, size = self.random.randrange(12 if depth < 2 else 3), self.random.choice([2, 3, 4, 4, 8])
         if kind == 0:
             return tir.const(self.random.randint(-1, 4), "int32")
         if kind < 3:
@@ -73,10 +73,16 @@ class Generator:
             lambda: inner // size,
             lambda: inner ^ 1,
             lambda: self.table[inner],
+            lambda: inner << 2 | self.index(depth + 1) & 3,
             lambda: tir.if_then_else(inner < size, self.index(depth + 1), 0),
         ][kind - 3]()
 
     def place(self, lane=0):
+        if not isinstance(lane, int) and self.random.random() < 0.3:
+            return [
+                self.table[(self.index() * 4 + lane) // 4],
+                self.table[self.index()] * self.random.choice([1, 4]) + lane,
+            ]
         return [
             self.index() % 2 if self.random.random() < 0.5 else self.index(),
             self.index() * self.random.choice([1, 2, 4, 4]) + lane,

@@ -24,7 +24,13 @@ OPERATORS = {
     tir.And: operator.and_,
     tir.Or: operator.or_,
 }
-FUNCTIONS = {"tirx.bitwise_xor": operator.xor, "tirx.bitwise_and": operator.and_, "tirx.shift_right": operator.rshift}
+FUNCTIONS = {
+    "tirx.bitwise_xor": operator.xor,
+    "tirx.bitwise_and": operator.and_,
+    "tirx.bitwise_or": operator.or_,
+    "tirx.shift_left": operator.lshift,
+    "tirx.shift_right": operator.rshift,
+}
 
 
 class Illegal(Exception):

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Block, Dialects, Id, Importer, Op};
-use crate::host::{Value, Variable};
+use crate::host::{Program, Value, Variable};
 use crate::ir::Compare;
 
 /// For each value that a branch or a loop hands on, its variable, if it is an integer.
@@ -125,9 +125,22 @@ impl Importer<'_> {
     }
 
     /// A loop whose block takes the counter, and then the values that start as `first`.
-    pub fn counted_loop(&mut self, op: &Op, [start, end, step]: [Value; 3], first: &[Id], dialects: &mut dyn Dialects) {
+    pub fn counted_loop(&mut self, op: &Op, bounds: [Value; 3], first: &[Id], dialects: &mut dyn Dialects) {
+        self.loop_seen_as(op, bounds, first, dialects, |_, counter| counter);
+    }
+
+    /// [`Self::counted_loop`], whose block gets what `seen` makes of the counter.
+    pub fn loop_seen_as(
+        &mut self,
+        op: &Op,
+        [start, end, step]: [Value; 3],
+        first: &[Id],
+        dialects: &mut dyn Dialects,
+        seen: impl FnOnce(&mut Program, Value) -> Value,
+    ) {
         let (body, carried) = (&op.regions[0][0], self.carry(first, first));
         let counter = self.p.open_for(start, end, step);
+        let counter = seen(&mut self.p, counter);
         self.set(body.arguments[0], counter);
         self.read(&carried, &body.arguments[1..]);
         self.run_and_assign(body, &carried, dialects);

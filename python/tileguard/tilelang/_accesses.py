@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 from tilelang import tvm
 
-from ._amounts import Amount, Expr, bits_of, range_of, tir
+from ._amounts import Amount, Expr, bits_of, name_of, range_of, tir
 from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Limit, Side, end_of, flatten
-from ._expressions import POINTERS, ExpressionReader, name_of
-from ._parts import Access, Part
+from ._expressions import POINTERS, ExpressionReader
+from ._parts import Access, Part, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Term
@@ -173,7 +173,7 @@ class AccessReader(ExpressionReader):
             )
 
         operands = [(side.active, [bound(limit) for limit in side.limits]) for side in access.sides]
-        form = form if all(side.buffer.scope in MEMORY_SCOPES for side in access.sides) else "fixed"
+        form = form if not self.sizing and all(side.buffer.scope in MEMORY_SCOPES for side in access.sides) else "fixed"
         access.at = self.program.operation(form, self._lanes(access.count), operands, zero_fills, least)
         access.place = self.place
         self.accesses.append(access)
@@ -198,7 +198,9 @@ class AccessReader(ExpressionReader):
         if buffer.key in self.variables and self._is_only_element(node):
             value = self.program.read(self.variables[buffer.key])
             return value, value, False, None
-        access, indices = self._plain(node, "read", dtype.lanes, [])
+        access, indices = self._plain(
+            self._steady(node) if self.indexing and self.loops else node, "read", dtype.lanes, []
+        )
         if (values := range_of(str(dtype))) is None:
             return None, None, False, access
         lanes = [it.value for it in indices] + ([self.program.lane(dtype.lanes)] if dtype.lanes > 1 else [])
@@ -209,6 +211,17 @@ class AccessReader(ExpressionReader):
             value = self.program.opaque(*values, lanes)
         return value, value, False, access
 
+    def _steady(self, load: Expr) -> Expr:
+        """TileLang writes a row as `(i * 8 + lane) // 8`, which hides that all lanes load the same index."""
+        analyzer = tvm.arith.Analyzer()
+        for loop in self.loops:
+            analyzer.bind(loop.var, tvm.ir.Range(0, loop.count))
+        indices = [analyzer.simplify(tir.stmt_functor.substitute(it, self.inlined)) for it in load.indices]
+        is_steady = not any(
+            var.same_as(loop.var) for loop in self.loops for it in indices for var in tir.analysis.undefined_vars(it)
+        )
+        return rebuilt(load, indices) if is_steady else load
+
     def _is_only_element(self, node: Any) -> bool:
         """Any other access to a variable ends the following of it."""
         if self.roots[key := node.buffer.data.__chandle__()].dtype != node.buffer.dtype or not tvm.ir.structural_equal(
@@ -218,14 +231,18 @@ class AccessReader(ExpressionReader):
         return True
 
     def store(self, node: Any) -> Part:
+        effects = self.effects
         value, _, _, part = self.term(node.value)
+        has_effect = self.effects > effects
         key = self.buffer(node.buffer).key
         if key in self.variables and self._is_only_element(node):
             if self.loops or value is None:
                 self.give_up_on(key)
             assert value is not None
             self.program.assign(self.variables[key], value)
-        return self._plain(node, "write", node.value.dtype.lanes, [part])[0]
+        access, _ = self._plain(node, "write", node.value.dtype.lanes, [part])
+        access.has_effect = has_effect
+        return access
 
     def call(self, node: Expr, name: str) -> "Term":
         arguments = list(node.args)
@@ -234,7 +251,14 @@ class AccessReader(ExpressionReader):
                 return None, None, False, self._copy(node, name, arguments)
         elif name.startswith("tl.atomic_") and name.endswith("_elem_op") and self.is_pointer(arguments[0]):
             value = self.unknown(str(node.dtype)) if range_of(str(node.dtype)) else None
-            return value, value, False, self._atomic(node, name, arguments)
+            effects, access = self.effects, self._atomic(node, name, arguments)
+            access.has_effect, self.effects = self.effects > effects, self.effects + 1
+            return value, value, False, access
+        elif name == "tl.__ldg" and isinstance(arguments[0], tir.BufferLoad):
+            term = self.load(arguments[0])
+            if isinstance(term[3], Access):
+                term[3].wrapper = node
+                return term
         return super().call(node, name)
 
     def extern(self, node: Expr) -> Part:
@@ -264,7 +288,8 @@ class AccessReader(ExpressionReader):
         flats = [self._run(side, count, side.buffer.bits) for side in sides]
         target = sides[0].buffer
         if count > 1 or self.loops and name == "tl.atomic_add_elem_op":
-            self._at_once(sides[0], flats[0], count, target.bits, may_scatter=False)
+            for side, own in zip(sides, flats):
+                self._at_once(side, own, count, side.buffer.bits, may_scatter=False)
         return self.add(
             Access("atomic", node, sides, self.loops[:], count, target.dtype, self.fills.get(target.key), parts),
             "plain",

@@ -14,6 +14,11 @@ Stmt = Any
 
 INT32 = (-(2**31), 2**31 - 1)
 WIDENED = (tir.Add, tir.Sub, tir.Mul, tir.FloorDiv, tir.FloorMod, tir.Div, tir.Mod, tir.Min, tir.Max)
+TESTS = (tir.EQ, tir.NE, tir.LT, tir.LE, tir.GT, tir.GE, tir.And, tir.Or)
+WIDENED_CALLS = {
+    *(f"tirx.bitwise_{name}" for name in ("and", "or", "xor", "not")),
+    *(f"tirx.{name}" for name in ("shift_left", "shift_right", "if_then_else", "likely")),
+}
 OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
 
 
@@ -51,6 +56,10 @@ def range_of(dtype: str) -> tuple[int, int] | None:
     return (0, 2 ** int(bits) - 1) if kind else (-(2 ** (int(bits) - 1)), 2 ** (int(bits) - 1) - 1)
 
 
+def name_of(call: Expr) -> str:
+    return str(getattr(call.op, "name", None) or call.op.name_hint) if isinstance(call, tir.Call) else ""
+
+
 def cast(dtype: str, value: int | Expr) -> Expr:
     if isinstance(value, int | tir.IntImm):
         return tir.IntImm(dtype, int(value))
@@ -59,10 +68,17 @@ def cast(dtype: str, value: int | Expr) -> Expr:
 
 def widen(expr: Expr) -> Expr:
     """Works an index out in 64 bits, as TileLang does where it might overflow."""
-    if isinstance(expr, WIDENED):
+    if isinstance(expr, WIDENED + TESTS):
         return type(expr)(widen(expr.a), widen(expr.b))
+    if isinstance(expr, tir.Not):
+        return tir.Not(widen(expr.a))
+    if isinstance(expr, tir.Select):
+        return tir.Select(widen(expr.condition), widen(expr.true_value), widen(expr.false_value))
+    dtype = "bool" if expr.dtype == "bool" else "int64"
+    if name_of(expr) in WIDENED_CALLS:
+        return tir.Call(dtype, expr.op, [widen(it) for it in expr.args])
     is_undone = isinstance(expr, tir.Cast) and expr.dtype == "int32" and range_of(expr.value.dtype)
-    return cast("int64", expr.value if is_undone else expr)
+    return cast(dtype, expr.value if is_undone else expr)
 
 
 def lane_of(expr: Expr, lane: int) -> Expr:
@@ -73,10 +89,14 @@ def lane_of(expr: Expr, lane: int) -> Expr:
         return expr.value
     if expr.dtype.lanes == 1:
         return expr
-    if isinstance(expr, WIDENED):
+    if isinstance(expr, WIDENED + TESTS):
         return type(expr)(lane_of(expr.a, lane), lane_of(expr.b, lane))
     if isinstance(expr, tir.Cast):
         return tir.Cast(str(expr.dtype).partition("x")[0], lane_of(expr.value, lane))
+    if isinstance(expr, tir.Select):
+        return tir.Select(*(lane_of(it, lane) for it in (expr.condition, expr.true_value, expr.false_value)))
+    if name_of(expr) in WIDENED_CALLS:
+        return tir.Call(str(expr.dtype).partition("x")[0], expr.op, [lane_of(it, lane) for it in expr.args])
     return tir.Shuffle([expr], [cast("int32", lane)])
 
 

@@ -3,10 +3,12 @@
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
+from tilelang import tvm
+
 from .._native import Program
 from ..errors import Error
 from ..report import Place, Unanalyzed
-from ._amounts import INT32, Amount, Arithmetic, Expr, range_of, tir
+from ._amounts import INT32, Amount, Arithmetic, Expr, name_of, range_of, tir
 from ._buffers import Buffer, Layout
 from ._parts import Access, Loop, Part, Whole, operands, rebuilt
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
 NOTHING: "Term" = (None, None, False, None)
 POINTERS = ("tl.access_ptr", "tirx.tvm_access_ptr", "tirx.address_of")
 JUMPS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
+READS_STATE = 2
 EXITS = ("tirx.thread_return", "tirx.ret")
 
 
@@ -23,8 +26,10 @@ class Restart(Exception):
     """Something that was taken to be followed or to be constant turned out not to be."""
 
 
-def name_of(call: Expr) -> str:
-    return str(getattr(call.op, "name", None) or call.op.name_hint) if isinstance(call, tir.Call) else ""
+def has_effect(call: Expr) -> bool:
+    """One that does more than read, such as a shuffle."""
+    kind = call.op.get_attr("TCallEffectKind") if isinstance(call.op, tvm.ir.Op) else None
+    return kind is None or int(kind) > READS_STATE
 
 
 class ExpressionReader:
@@ -47,6 +52,8 @@ class ExpressionReader:
         self.variables: dict[int, int] = {}
         self.contents: dict[int, int | None] = {}
         self._consumer = "a pointer"
+        # How many indices and how many sizes the walk is in, and how many calls with an effect it has met.
+        self.indexing = self.sizing = self.effects = 0
 
     def term(self, expr: Expr) -> "Term":
         return self.program.term(expr, self)
@@ -56,10 +63,10 @@ class ExpressionReader:
         value, _, _, part = self.term(expr)
         return self.unknown("int64") if value is None else value, part
 
-    def unknown(self, dtype: str) -> int:
+    def unknown(self, dtype: str, is_bounded: bool = True) -> int:
         lanes = [loop.lane for loop in self.loops]
         lanes += [self.program.lane(int(dtype.partition("x")[2]))] if "x" in dtype else []
-        return self.program.opaque(*range_of(dtype) or (-(2**63), 2**63 - 1), lanes)
+        return self.program.opaque(*is_bounded and range_of(dtype) or (-(2**63), 2**63 - 1), lanes)
 
     def active(self, *more: int) -> int | None:
         conditions = [*self.conditions, *more]
@@ -73,8 +80,10 @@ class ExpressionReader:
 
     def size(self, expr: Expr) -> Amount:
         """A size, a stride or an offset of a buffer, which is trusted not to overflow."""
-        wrapped, exact, _, part = self.term(expr)
-        if wrapped is None or exact is None or part:
+        self.sizing += 1
+        wrapped, exact, _, _ = self.term(expr)
+        self.sizing -= 1
+        if wrapped is None or exact is None:
             raise Error(f"tileguard cannot follow `{expr}` as the size of a buffer: bind it to a variable")
         if exact != wrapped:
             self.program.assume(self.program.apply("==", wrapped, exact))
@@ -113,7 +122,9 @@ class ExpressionReader:
     def split(self, expr: Expr, bound: list[tuple[Any, Part]]) -> tuple[Expr, "Term"]:
         """An index with a new variable for each value that a guard should not evaluate again."""
         expr = tir.stmt_functor.substitute(expr, self.inlined) if self.inlined else expr
+        self.indexing += 1
         term = self.term(expr)
+        self.indexing -= 1
         if term[0] is None:
             unknown = self.unknown(str(expr.dtype))
             expr, term = tir.Cast("int64", expr), (unknown, unknown, False, Whole(tir.Cast("int64", expr), [term[3]]))
@@ -151,6 +162,13 @@ class ExpressionReader:
         value = self.unknown(dtype)
         return value, value, False, Whole(node, parts)
 
+    def unbounded(self, node: Expr, parts: list[Part]) -> "Term":
+        """For arithmetic that is not followed. Worked out in a wider type, it may leave the range of its own."""
+        lane = str(node.dtype).partition("x")[0]
+        is_bounded = lane == "bool" or isinstance(node, tir.Cast) and lane in ("int8", "uint8", "int16", "uint16")
+        value = self.unknown(str(node.dtype), is_bounded)
+        return value, value, False, Whole(node, parts)
+
     def other(self, node: Expr) -> "Term":
         """For each node that is no arithmetic."""
         if isinstance(node, tir.BufferLoad):
@@ -159,7 +177,9 @@ class ExpressionReader:
             return self.call(node, name_of(node))
         if isinstance(node, tir.Let):
             first = self.bind(node.var, node.value)
-            value, _, _, part = self.term(node.body)
+            value, exact, _, part = self.term(node.body)
+            if self.indexing and value != exact:
+                return self.unbounded(node, [first, part])
             return self._whole(value, node, [first, part])
         if not isinstance(node, tir.Shuffle):
             raise Error(f"tileguard does not know TIR's {type(node).__name__}")
@@ -192,6 +212,10 @@ class ExpressionReader:
             parts = [self.term(it)[3] for it in arguments]
             self.program.assume(self.program.constant(0))
             return None, None, False, (node, parts) if any(parts) else None
+        if has_effect(node):
+            self.effects += 1
+            for loop in self.loops:
+                loop.has_effect = True
         return self.opaque(node, self.arguments(name, arguments))
 
     def arguments(self, name: str, arguments: list[Expr]) -> list[Part]:
@@ -210,12 +234,26 @@ class ExpressionReader:
         return parts
 
     def _choice(self, node: Expr, condition: Expr, *arms: Expr) -> "Term":
-        holds, part = self.value(condition)
-        terms = []
-        for case, arm in zip((holds, self.program.negate(holds)), arms):
-            self.conditions.append(case)
+        holds, exact, _, part = self.term(condition)
+        assert holds is not None and exact is not None
+        readings, terms = [holds, exact] if self.indexing and exact != holds else [holds], []
+        for cases, arm in zip((readings, map(self.program.negate, readings)), arms):
+            self.conditions.append(reduce(lambda a, b: self.program.apply("or", a, b), cases))
             terms.append(self.term(arm))
             self.conditions.pop()
-        (then, *_, first), (otherwise, *_, second) = terms
-        value = None if then is None or otherwise is None else self.program.select(holds, then, otherwise)
-        return self._whole(value, node, [part, first, second])
+        (then, exact_then, then_differs, first), (otherwise, exact_otherwise, else_differs, second) = terms
+        parts = [part, first, second]
+        if then is None or exact_then is None or otherwise is None or exact_otherwise is None:
+            return self._whole(None, node, parts)
+        if not any(parts):
+            values = (
+                self.program.select(holds, then, otherwise),
+                self.program.select(exact, exact_then, exact_otherwise),
+            )
+            return *values, then_differs or else_differs or exact != holds, None
+        # A guard sees it as one variable, so one value has to stand for both readings.
+        if self.indexing and (then, otherwise) != (exact_then, exact_otherwise):
+            return self.unbounded(node, parts)
+        return self._whole(
+            self.program.select(self.unknown("bool") if readings[1:] else holds, then, otherwise), node, parts
+        )

@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from tilelang import tvm
 
-from ._amounts import Expr, Position, Stmt, bits_of, cast, lane_of, tir
+from ._amounts import Expr, Position, Stmt, bits_of, cast, lane_of, name_of, tir
 from ._buffers import Side, flat_view, test
-from ._expressions import name_of
 from ._parts import Access, rebuilt
 
 if TYPE_CHECKING:
@@ -91,7 +90,8 @@ class Guarded:
     def _whole(self) -> Any:
         node, indices = self.node, self.side.indices
         if self.access.kind == "load":
-            return tir.BufferLoad(node.buffer, indices, *self.operands or [None], node.span)
+            load = tir.BufferLoad(node.buffer, indices, *self.operands or [None], node.span)
+            return load if self.access.wrapper is None else rebuilt(self.access.wrapper, [load])
         if self.access.kind == "store":
             return tir.BufferStore(node.buffer, self.operands[0], indices, *self.operands[1:])
         return self.operands[0] if self.access.kind == "extern" else rebuilt(node, [*self._pointers(0), *self.operands])

@@ -17,6 +17,8 @@ class Loop:
     lane: int
     locals: set[Any]
     """The variables that are bound inside it."""
+    has_effect: bool = False
+    """Whether it has a call, such as a shuffle, that all threads have to make in one place."""
 
 
 @dataclass
@@ -36,6 +38,10 @@ class Access:
     place: Place = None
     at: int = -1
     """Its position in the program."""
+    has_effect: bool = False
+    """Whether its operands do something that has to be done even if it is dropped."""
+    wrapper: Expr = None
+    """The `__ldg` that a load is the argument of."""
 
 
 class Whole(NamedTuple):

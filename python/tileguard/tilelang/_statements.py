@@ -7,9 +7,9 @@ from tilelang.ir import get_stmt_span
 from ..errors import Error
 from ..report import Unanalyzed
 from ._accesses import AccessReader
-from ._amounts import Stmt, bits_of, range_of, tir
+from ._amounts import Stmt, bits_of, name_of, range_of, tir
 from ._buffers import is_constant
-from ._expressions import Restart, name_of
+from ._expressions import Restart
 from ._parts import Branch, Loop, Part
 
 # The most that a launch can have on an axis.

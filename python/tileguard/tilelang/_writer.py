@@ -1,6 +1,7 @@
 """Writes a function again, and touches only the statements that have a plan in them."""
 
 from bisect import bisect_left
+from collections.abc import Collection
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,9 @@ AS_IT_IS: "Plan" = ([], [([], "whole", [], 0)])
 
 
 class Writer:
-    def __init__(self, accesses: list[Access], plans: "list[Plan | None]") -> None:
-        self.accesses, self.plans = accesses, plans
+    def __init__(self, accesses: list[Access], plans: "list[Plan | None]", hoisted: Collection[Any] = ()) -> None:
+        """`hoisted` are the variables for indices that are already bound."""
+        self.accesses, self.plans, self.hoisted = accesses, plans, set(hoisted)
         self.planned = [at for at, plan in enumerate(plans) if plan]
         self.has_copies = False
 
@@ -106,7 +108,17 @@ class Writer:
             new = [self.access(access.parts[0], is_statement)]
         else:
             new = [self.expr(part, operand) for part, operand in zip(access.parts, old)]
-        bound = [(var, self.expr(part, None)) for side in access.sides for var, part in side.bound]
+        bound = [
+            (var, self.expr(part, None)) for side in access.sides for var, part in side.bound if var not in self.hoisted
+        ]
+        if plan and access.has_effect:
+            named = {
+                at: tir.Var("value", it.dtype)
+                for at, it in enumerate(new)
+                if at < len(access.parts) and _is_computed(it)
+            }
+            bound = [*((var, new[at]) for at, var in named.items()), *bound]
+            new = [named.get(at, it) for at, it in enumerate(new)]
         written = Guarded(access, new, is_statement).ladder(*plan or AS_IT_IS)
         if not plan:
             return tir.stmt_functor.substitute(written, dict(bound)) if bound else written
@@ -117,6 +129,13 @@ class Writer:
     def _versions(self, branch: Branch, loop: Loop) -> Stmt:
         """A test in a vectorized loop has to be the same in all lanes, so a ladder is climbed before the loop."""
         inside = [it for it in self.accesses[branch.first : branch.end] if it.loops[0] is loop]
+        # A test before the loop can use an index that all lanes load, once that is loaded there too.
+        is_straight = isinstance(branch.node.body, tir.BufferStore | tir.Evaluate)
+        indices = [it for access in inside for side in access.sides for it in side.bound]
+        hoisted = {
+            var: part for var, part in indices if is_straight and isinstance(part, Access) and _is_steady(part, loop)
+        }
+        inside = [it for it in inside if not any(it is part for part in hoisted.values())]
         plans = {it.at: self.plans[it.at] or AS_IT_IS for it in inside}
         if all(len(rungs) == 1 and rungs[0][1] not in ("lanes", "pieces") for _, rungs in plans.values()):
             return self._rebuilt(branch)
@@ -124,8 +143,8 @@ class Writer:
 
         def version(rungs: "dict[int, Rung]", kind: Any) -> Stmt:
             own: list[Plan] = [(plans[at][0], [([], *rung[1:])]) for at, rung in rungs.items()]
-            others = {at: None if plan == AS_IT_IS else plan for at, plan in zip(rungs, own)}
-            writer = Writer(self.accesses, [others.get(at, plan) for at, plan in enumerate(self.plans)])
+            others = {at: None if plan == AS_IT_IS and not hoisted else plan for at, plan in zip(rungs, own)}
+            writer = Writer(self.accesses, [others.get(at, plan) for at, plan in enumerate(self.plans)], hoisted)
             body = writer.statement(branch.children[0], branch.node.body)
             return tir.For(loop.var, branch.node.min, branch.node.extent, kind, body, None, branch.node.annotations)
 
@@ -135,10 +154,10 @@ class Writer:
         for level in reversed(range(levels)):
             rungs = {at: plan[1][level] for at, plan in plans.items()}
             tests = [it for it in (all_hold(access, rungs[access.at][0]) for access in inside) if it is not None]
-            local = loop.locals | {var for access in inside for side in access.sides for var, _ in side.bound}
+            local = loop.locals | {var for var, _ in indices if var not in hoisted}
             is_local = any(var in local for test in tests for var in tir.analysis.undefined_vars(test))
             actions = {rung[1] for rung in rungs.values()}
-            if is_local or "lanes" in actions or "pieces" in actions and len(inside) > 1:
+            if is_local or tests and loop.has_effect or "lanes" in actions or "pieces" in actions and len(inside) > 1:
                 continue
             size = rungs[inside[0].at][3]
             fast = version(
@@ -146,7 +165,20 @@ class Writer:
             )
             fast = _in_pieces(fast, size // (inside[0].count * bits_of(inside[0].unit))) if size else fast
             written = tir.IfThenElse(reduce(tir.And, tests), fast, written) if tests else fast
-        return written
+        return sequence(
+            [*(tir.Bind(var, self.access(load, is_statement=False)) for var, load in hoisted.items()), written]
+        )
+
+
+def _is_computed(operand: Expr) -> bool:
+    return isinstance(operand, tir.PrimExpr) and not isinstance(operand, tir.IntImm | tir.FloatImm | tir.StringImm)
+
+
+def _is_steady(access: Access, loop: Loop) -> bool:
+    """Whether it is a load that each lane makes, and of the same element."""
+    side, local = access.sides[0], {loop.var, *loop.locals}
+    is_plain = access.kind == "load" and access.count == 1 and side.active is None and not side.bound
+    return is_plain and not any(var in local for it in side.indices for var in tir.analysis.undefined_vars(it))
 
 
 def _by_lanes(access: Access, last: "Rung") -> "Rung":

@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from triton import knobs
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import create_function_from_signature
+from triton.runtime.jit import MockTensor, create_function_from_signature
 
 from .. import _native
 from ..errors import Error
@@ -67,9 +68,10 @@ class Analysis:
         cache: "dict[str, Analysis]",
     ) -> "tuple[Analysis, Known]":
         target, backend, binder = compiler
+        named = {**named, "debug": named.get("debug", kernel.debug) or knobs.runtime.debug}
         bound, specialization, extra = binder(*arguments, **named)
-        # Alignment changes no operation, so only the types and the constants tell specializations apart.
-        key = repr([it if it[0] == "constexpr" else it[0] for it in specialization])
+        # Alignment changes no operation, so only the types, the constants and the options tell specializations apart.
+        key = repr(([it if it[0] == "constexpr" else it[0] for it in specialization], extra, target))
         if key not in cache:
             options, signature, constants, _ = kernel._pack_args(backend, named, bound, specialization, extra)
             context = ir.context()
@@ -81,10 +83,16 @@ class Analysis:
                 raise Error(f"`{kernel.__name__}` takes a tuple or a tensor descriptor, which tileguard cannot follow")
             cache[key] = Analysis(ttir, names)
         sizes = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
-        return cache[key], ([_known(bound[name]) for name in cache[key].names], sizes)
+        return cache[key], ([known(bound[name]) for name in cache[key].names], sizes)
 
 
-def _known(argument: Any) -> int | None:
+def known(argument: Any) -> int | None:
+    """The value of an integer, or the span of a tensor."""
     if isinstance(argument, int):
         return (argument + 2**63) % 2**64 - 2**63
-    return span_of(argument) if hasattr(argument, "stride") else None
+    # To compile ahead of a launch, Triton passes stand-ins that have no span.
+    if not hasattr(argument, "data_ptr") or isinstance(argument, MockTensor):
+        return None
+    if not hasattr(getattr(argument, "base", argument), "stride"):
+        raise Error(f"a {type(argument).__name__} has no `shape` and `stride()`, so its span is not known")
+    return span_of(argument)

@@ -12,6 +12,7 @@ from triton.compiler import ASTSource
 from triton.runtime.jit import KernelParam
 
 from .. import _native
+from ..errors import Error
 from ._analysis import read_ttir
 
 
@@ -26,10 +27,10 @@ def adopt(function: Any, original: Any) -> None:
 
 
 class MaskedFunction(JITFunction):
-    def __init__(self, original: Any, plan: tuple[int, ...], pointers: dict[str, int]) -> None:
+    def __init__(self, original: Any, sites: list[Any], plan: tuple[int, ...], pointers: dict[str, int]) -> None:
         """`pointers` has the name of each whose span is passed, and its position among the arguments of the TTIR."""
         adopt(self, original)
-        self.original, self.plan, self.pointers = original, plan, pointers
+        self.original, self.sites, self.plan, self.pointers = original, sites, plan, pointers
         hidden = [inspect.Parameter(hidden_name(it), inspect.Parameter.KEYWORD_ONLY, default=0) for it in pointers]
         self.signature = original.signature.replace(parameters=[*original.signature.parameters.values(), *hidden])
         first = len(original.params)
@@ -59,9 +60,12 @@ class MaskedSource(ASTSource):
             (pointer, None if kind == "constexpr" else kind, bool(self.attrs.get((at,))))
             for at, (pointer, kind) in enumerate(zip(self.fn.pointers.values(), kinds), first)
         ]
+        ttir = read_ttir(source, target, options, context)
+        if ttir.sites != self.fn.sites:
+            raise Error(f"`{original.__name__}` has other accesses for {target} than those that were judged")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "masked.ttir")
-            path.write_text(read_ttir(source, target, options, context).masked(self.fn.plan, spans))
+            path.write_text(ttir.masked(self.fn.plan, spans))
             module = ir.parse_mlir_module(str(path), context)
         module.context = context
         return module

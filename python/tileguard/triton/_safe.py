@@ -6,12 +6,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, cast
 
-from triton import JITFunction
+from triton import JITFunction, knobs
 from triton.runtime import driver
 
 from ..errors import UnprovedWarning
 from ..report import Unanalyzed
-from ._analysis import Analysis, span_of
+from ._analysis import Analysis, known, span_of
 from ._masked import MaskedFunction, adopt, hidden_name
 
 MAX_PROVED_LAUNCHES = 512
@@ -43,12 +43,10 @@ class SafeFunction(JITFunction):
         self._dispatch = _dispatcher(self.original.params, given, self._launches, self._choose)
         return self._dispatch(grid, warmup, *arguments, **named)
 
-    def _choose(self, key: Any, grid: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Callable[..., Any]:
+    def _choose(self, key: Any, grid: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Callable[..., Any]:
         """Proves what it can for these very arguments, and gives the `run` of the kernel that masks the rest."""
         compiler = self.original.device_caches[driver.active.get_current_device()][2:]
-        analysis, (values, sizes) = Analysis.of_launch(
-            self.original, compiler, grid, arguments, options, self._analyses
-        )
+        analysis, (values, sizes) = Analysis.of_launch(self.original, compiler, grid, arguments, named, self._analyses)
         ttir, has_room = analysis.ttir, len(self._launches) < MAX_PROVED_LAUNCHES
         if id(ttir) not in self._plans_for_any_launch:
             self._plans_for_any_launch[id(ttir)] = ttir.plan(([], [None] * 3))
@@ -60,9 +58,11 @@ class SafeFunction(JITFunction):
         plan = tuple(it or 0 for it in checks)
         if (id(ttir), plan) not in self._kernels:
             pointers = {analysis.names[at]: at for (at, _, _), needs in zip(ttir.sites, plan) if needs}
-            self._kernels[id(ttir), plan] = MaskedFunction(self.original, plan, pointers) if pointers else self.original
+            self._kernels[id(ttir), plan] = (
+                MaskedFunction(self.original, ttir.sites, plan, pointers) if pointers else self.original
+            )
         kernel = self._kernels[id(ttir), plan]
-        # To compile ahead of a launch, Triton passes stand-ins that have no span.
+        # Only a stand-in has no span, and nothing runs on one.
         spans = {hidden_name(name): values[at] or 0 for name, at in getattr(kernel, "pointers", {}).items()}
         run: Callable[..., Any] = partial(kernel.run, **spans) if spans else kernel.run
         if has_room:
@@ -89,25 +89,29 @@ def _dispatcher(
     def declare(param: Any) -> str:
         return param.name if param.default is inspect.Parameter.empty else f"{param.name}=_defaults[{param.num}]"
 
-    names = "".join(f"{param.name}, " for param in params)
+    by_name = [param for param in params if param._param.kind is inspect.Parameter.KEYWORD_ONLY]
+    names = "".join(f"{param.name}, " for param in params if param not in by_name)
+    named = "".join(f"{param.name}={param.name}, " for param in by_name)
+    declared = "".join(f"{'*, ' * (by_name[:1] == [param])}{declare(param)}, " for param in params)
     bound = ", ".join(f"{param.name!r}: {param.name}" for param in params)
     summaries = "".join(f"{'repr' if param.is_constexpr else '_summary'}({param.name}), " for param in params)
     source = f"""
-def dispatch(_grid, _warmup, /, {"".join(declare(param) + ", " for param in params)}**_options):
+def dispatch(_grid, _warmup, /, {declared}**_options):
     if _grid.__class__ is not tuple and _grid is not None:
         _grid = tuple(_grid({{{bound}}}) if callable(_grid) else _grid)
     try:
-        _key = (_grid, {", ".join(map(key_of, params))})
+        _key = (_grid, _runtime.debug, *_options.items(), {", ".join(map(key_of, params))})
         _run = _launches.get(_key)
     except (AttributeError, TypeError):
-        _key = (_grid, None, {summaries})
+        _key = (_grid, _runtime.debug, repr(_options), {summaries})
         _run = _launches.get(_key)
     if _run is None:
-        _run = _choose(_key, _grid, ({names}), _options)
-    return _run({names}grid=_grid, warmup=_warmup, **_options)
+        _run = _choose(_key, _grid, ({names}), dict({named}**_options))
+    return _run({names}{named}grid=_grid, warmup=_warmup, **_options)
 """
     defaults = [param.default for param in params]
     scope = {"_launches": launches, "_choose": choose, "_span_of": span_of, "_summary": _summary, "_defaults": defaults}
+    scope["_runtime"] = knobs.runtime
     exec(source, scope)  # noqa: S102 - only identifiers are put in
     return cast(Callable[..., Any], scope["dispatch"])
 
@@ -115,5 +119,5 @@ def dispatch(_grid, _warmup, /, {"".join(declare(param) + ", " for param in para
 def _summary(argument: Any) -> Any:
     """All of an argument that a proof can depend on."""
     if hasattr(argument, "data_ptr"):
-        return argument.dtype, span_of(argument) if hasattr(argument, "stride") else None
+        return argument.dtype, known(argument)
     return float if argument.__class__ is float else repr(argument)

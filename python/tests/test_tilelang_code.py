@@ -1,0 +1,138 @@
+"""Where the CUDA that TileLang generates means more than its TIR says."""
+
+import pytest
+import tilelang.language as T
+from tilelang import tvm
+
+from tilelang_kernels import NO_TMA
+from tilelang_support import before_the_pass, legalized, lower, open_sites, replaced_pass
+
+N = T.dynamic("n")
+
+
+def cuda(function, config=None):
+    with replaced_pass(legalized):
+        return lower(function, config=config).kernel_source
+
+
+def lookup(dtype, size, index):
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), dtype), Table: T.Tensor((N, size), "float32")):
+        with T.Kernel(N, threads=128) as block:
+            thread = T.get_thread_binding()
+            key = Keys[thread]
+            Table[block, index(key)] = 1.0
+
+    return main
+
+
+@pytest.mark.parametrize(
+    "index, is_proved",
+    [
+        (lambda key: (key * 1640531527 >> 22) + 512, False),
+        (lambda key: (key << 22 >> 22) + 512, False),
+        (lambda key: (~(key * 4096) >> 22) + 512, False),
+        (lambda key: T.if_then_else(key << 12 < 0, 0, key * 4096 >> 21), False),
+        (lambda key: tvm.tirx.Select(key > 0, key * 4096, 0) >> 22 ^ 512, False),
+        (lambda key: (key >> 22) + 512, True),
+        (lambda key: key * 1640531527 >> 22 & 1023, True),
+    ],
+)
+def test_an_index_is_widened_through_bit_operations_and_choices(index, is_proved):
+    function = lookup("int32", 1024, index)
+    assert (not open_sites(before_the_pass(function))) == is_proved
+    assert ("if (" in cuda(function)) != is_proved
+
+
+@pytest.mark.parametrize("dtype, size", [("uint8", 256), ("uint16", 65536)])
+def test_narrow_arithmetic_may_be_done_in_an_int(dtype, size):
+    for index, is_proved in [
+        (lambda key: key << 4, False),
+        (lambda key: T.cast(key + key, "int32"), False),
+        (lambda key: T.cast(key - T.cast(1, dtype), "int32"), False),
+        (lambda key: T.cast(~key, "int32"), False),
+        (lambda key: (key & 15) << 4, True),
+        (lambda key: T.cast(T.cast(key, "int32") * 3, dtype), True),
+    ]:
+        module = before_the_pass(lookup(dtype, size, index))
+        assert (not open_sites(module)) == is_proved
+        legalized(module)
+
+
+def test_a_variable_is_read_again_in_each_copy_of_an_unrolled_body():
+    @T.prim_func
+    def main(A: T.Tensor((4,), "float32")):
+        with T.Kernel(1, threads=1):
+            at = T.alloc_var("int32", init=0)
+            for _ in T.unroll(6, explicit=True):
+                A[at] = 1.0
+                at += 1
+
+    assert [site.buffer for site in open_sites(before_the_pass(main))] == ["A", "A"]
+
+
+def test_the_source_of_a_vector_atomic_has_to_be_aligned():
+    @T.prim_func
+    def main(A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=128):
+            thread = T.get_thread_binding()
+            T.atomic_addx4(B[thread * 4], A[thread * 4 + 1])
+
+    assert [site.buffer for site in open_sites(before_the_pass(main))] == ["A"]
+    assert "AtomicAddx4" not in cuda(main)
+
+
+@pytest.mark.parametrize(
+    "value, word",
+    [
+        (lambda counts, thread: T.shfl_down(thread, 1), "shfl_down"),
+        (lambda counts, thread: T.atomic_add(counts[0], 1, return_prev=True), "AtomicAdd"),
+    ],
+)
+def test_a_dropped_store_still_does_what_its_value_does(value, word):
+    @T.prim_func
+    def main(Counts: T.Tensor((1,), "int32"), Out: T.Tensor((100,), "int32")):
+        with T.Kernel(1, threads=128):
+            thread = T.get_thread_binding()
+            Out[thread] = value(Counts, thread)
+
+    source = cuda(main)
+    assert source.count(word) == 1 and source.index(word) < source.index("if (")
+
+
+def test_a_size_may_be_loaded():
+    @T.prim_func
+    def main(Pointers: T.Tensor((4,), T.ptr), Sizes: T.Tensor((4,), "int32")):
+        with T.Kernel(4, threads=128) as block:
+            A = T.make_tensor(Pointers[block], (Sizes[block],), "float32")
+            A[T.get_thread_binding()] = 1.0
+
+    assert "< Sizes[" in cuda(main)
+
+
+def test_the_guard_of_a_cached_load_goes_around_its_call():
+    @T.prim_func
+    def main(A: T.Tensor((100,), "float32"), B: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            B[T.get_thread_binding()] = T.__ldg(A[T.get_thread_binding()])
+
+    source = cuda(main)
+    assert source.index("< 100") < source.index("__ldg")
+
+
+@pytest.mark.parametrize("rows", [1024, N])
+def test_rows_that_a_loaded_index_picks_stay_wide_and_asynchronous(rows):
+    @T.prim_func
+    def main(
+        A: T.Tensor((5000, 128), "float16"), Rows: T.Tensor((rows,), "int64"), B: T.Tensor((rows, 128), "float16")
+    ):
+        with T.Kernel(T.ceildiv(rows, 32), threads=128) as block:
+            tile = T.alloc_shared((32, 128), "float16")
+            for step in T.Pipelined(4, num_stages=2):
+                for i, j in T.Parallel(32, 128):
+                    tile[i, j] = A[Rows[block * 32 + i] + step, j]
+                for i, j in T.Parallel(32, 128):
+                    B[Rows[block * 32 + i], j] = tile[i, j]
+
+    ours, theirs = cuda(main, NO_TMA), lower(main, config=NO_TMA).kernel_source
+    assert all(ours.count(wide) >= theirs.count(wide) > 0 for wide in ("cp_async_gs_conditional<16>", "*(uint4*)"))
