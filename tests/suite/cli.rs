@@ -159,3 +159,106 @@ fn a_build_without_mlir_says_how_to_get_it() {
         assert!(code == 2 && errors.contains("--features mlir"), "{errors}");
     }
 }
+
+/// A folder with these files in it, and the path of each.
+fn folder_with<const N: usize>(files: [(&str, &[u8]); N]) -> (tempfile::TempDir, [String; N]) {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = files.map(|(name, contents)| {
+        std::fs::write(folder.path().join(name), contents).unwrap();
+        folder.path().join(name).to_str().unwrap().to_owned()
+    });
+    (folder, paths)
+}
+
+#[test]
+fn several_files_give_what_one_file_with_their_kernels_gives() {
+    let (_folder, [gather, broken]) = folder_with([("a gather.tile", GATHER.as_bytes()), ("broken.tile", b"kernel (")]);
+    let joined = format!("{}\n{GATHER}", std::fs::read_to_string(TAIL).unwrap());
+    for command in ["legalize", "fmt", "emit"] {
+        assert_eq!(tileguard(&[command, TAIL, &gather], ""), tileguard(&[command, "-"], &joined));
+        let (code, output, errors) = tileguard(&[command, &broken, TAIL, TAIL], "");
+        assert!(
+            code == 2 && output.is_empty() && errors.contains("broken.tile:1:8") && errors.contains("named `tail`")
+        );
+    }
+    let (code, output, _) = tileguard(&["check", "--json", TAIL, &gather], "");
+    let kernels = &serde_json::from_str::<Value>(&output).unwrap()["kernels"];
+    assert_eq!((code, &kernels[0]["file"], &kernels[1]["file"]), (1, &json!(TAIL), &json!(gather)));
+}
+
+#[test]
+fn a_diff_shows_only_the_guards() {
+    let (code, diff, _) = tileguard(&["legalize", "--diff", "-"], GATHER.replace("  ", "   "));
+    assert_eq!(code, 0);
+    snapshot("gather_diff", &diff);
+    assert_eq!(tileguard(&["legalize", "--diff", "-"], tileguard(&["legalize", "-"], GATHER).1).1, "");
+}
+
+#[test]
+fn formatting_can_be_checked_and_mended() {
+    let clean = tileguard(&["fmt", TAIL], "").1;
+    let (windows, untidy) =
+        (format!("\u{feff}{}", clean.replace('\n', "\r\n")), clean.replace("cp.wait 0", "cp.wait  0"));
+    let (_folder, [first, second]) = folder_with([("a.tile", windows.as_bytes()), ("b.tile", untidy.as_bytes())]);
+    let (code, diff, _) = tileguard(&["fmt", "--check", &first, &second], "");
+    assert!(code == 1 && !diff.contains("a.tile") && diff.contains("-  cp.wait  0;\n+  cp.wait 0;"), "{diff}");
+    assert_eq!(tileguard(&["fmt", "--write", &first, &second], "").0, 0);
+    assert_eq!([first, second].map(|path| std::fs::read_to_string(path).unwrap()), [windows, clean]);
+}
+
+#[test]
+fn arguments_can_stand_on_the_command_line() {
+    let (_, output, _) = tileguard(&["run", "-", "Index=[1, 0, 5, 2]", "A=.5,2,1e2", "Padded=1,1,inf"], GATHER);
+    assert!(output.ends_with("Out = [3.0, 1.5, inf, -inf]\n"), "{output}");
+    for (argument, cause) in
+        [("n", "not NAME=VALUE"), ("n=x", "does not fit"), ("A=none.npy", "cannot read `none.npy`")]
+    {
+        let (code, _, errors) = tileguard(&["run", "-", argument], GATHER);
+        assert!(code == 2 && errors.contains(cause), "{errors}");
+    }
+}
+
+/// As `numpy.save` writes it.
+fn npy(descr: &str, is_fortran: &str, shape: &str, data: &[u8]) -> Vec<u8> {
+    let header = format!("{{'descr': '{descr}', 'fortran_order': {is_fortran}, 'shape': {shape}, }}");
+    [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes(), data].concat()
+}
+
+#[test]
+fn arrays_go_in_and_out_in_their_shape() {
+    let source = "kernel k(m: i32, n: i32, A: i16[m, n] strides(8, 2), B: bf16[n, m]) grid(m) block(4) {
+        B[thread.x, block.x] = A[block.x, thread.x] as bf16;
+    }";
+    let columns = [1.0, 4.0, 2.0, 5.0, 3.0, 6.0].map(f64::to_be_bytes).concat();
+    let (folder, [good, short, fraction, text]) = folder_with([
+        ("a.npy", &npy(">f8", "True", "(2, 3)", &columns)),
+        ("short.npy", &npy(">f8", "True", "(2, 3)", &columns[..40])),
+        ("fraction.npy", &npy("<f4", "False", "(1, 1)", &0.5f32.to_le_bytes())),
+        ("text.npy", &npy("|S1", "False", "(1, 1)", b"a")),
+    ]);
+    let out = folder.path().join("out");
+    let run = |argument: String| tileguard(&["run", "-", &argument, "--save", out.to_str().unwrap()], source);
+    for (path, cause) in [(short, "cannot be read"), (fraction, "0.5 does not fit in i16"), (text, "no integer")] {
+        let (code, _, errors) = run(format!("A={path}"));
+        assert!(code == 2 && errors.contains(cause) && !out.exists(), "{errors}");
+    }
+    let (_, output, errors) = run(format!("A={good}"));
+    assert!(output.starts_with("A[0, :] = [1, 2, 3]\nA[1, :] = [4, 5, 6]\nB[0, :] = [1.0, 4.0]\n"), "{output}{errors}");
+    let saved = npyz::NpyFile::new(std::fs::File::open(out.join("B.npy")).unwrap()).unwrap();
+    assert_eq!(saved.shape(), [3, 2]);
+    assert_eq!(saved.into_vec::<f32>().unwrap(), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+}
+
+#[test]
+fn a_closed_pipe_is_no_failure() {
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let mut command = Command::new(env!("CARGO_BIN_EXE_tileguard"));
+    command.stdout(writer.try_clone().unwrap()).stderr(writer);
+    assert_eq!(command.args(["check", TAIL]).status().unwrap().code(), Some(1));
+}
+
+#[test]
+fn completions_know_the_options() {
+    assert!(["bash", "zsh", "fish"].iter().all(|shell| tileguard(&["completions", shell], "").1.contains("on-oob")));
+}

@@ -200,3 +200,12 @@ fn a_host_can_test_the_suggested_contract() {
     assert!(suggestion.admits(&[2048]) && !suggestion.admits(&[2047]));
     assert_eq!(legal(&suggestion.kernel).to_string(), suggestion.kernel.to_string());
 }
+
+#[test]
+fn a_long_run_tells_how_far_it_is() {
+    let long = kernel("kernel k(A: i32[1]) grid(4) block(1) { for i in 0..200000 { A[0] = A[0] + i; } }");
+    let (mut launch, mut seen) = (arguments(&long, &[], |_, _| 0).unwrap(), Vec::new());
+    interp::run_watched(&long, &mut launch, Reading::Raw.into(), &mut |it| seen.push((it.blocks_done, it.blocks)))
+        .unwrap();
+    assert!(seen.is_sorted() && seen.last() == Some(&(3, 4)) && seen[0] < (3, 4), "{seen:?}");
+}

@@ -1,5 +1,6 @@
 //! The tests of the whole product, in one program so that it links once.
 
+mod any_text;
 mod cli;
 mod generator;
 mod gpu;
@@ -7,6 +8,7 @@ mod language;
 mod loops;
 #[cfg(feature = "mlir")]
 mod mlir;
+mod mutation;
 mod oracle;
 mod promise;
 mod snapshots;

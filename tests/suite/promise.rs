@@ -133,3 +133,15 @@ fn ptxas_accepts_generated_kernels() {
         assemble(&[ptx::emit(&legal(&kernel(&Generator::new(seed).source())), arch).unwrap()]);
     }
 }
+
+#[test]
+fn changed_kernels_are_refused_or_keep_the_promise() {
+    let mut launches = 0;
+    for seed in seeds(300) {
+        let mut generator = Generator::new(seed);
+        let text = (0..2).fold(generator.source(), |text, _| crate::mutation::mutate(&text, &mut generator.random));
+        crate::any_text::is_refused_or_printed(&text);
+        launches += crate::any_text::keeps_the_promise(&text).unwrap_or(0);
+    }
+    assert!(launches > 0);
+}
