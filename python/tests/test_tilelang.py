@@ -76,6 +76,7 @@ def test_a_real_kernel_lowers_with_no_more_guards_and_no_fewer_vectors(name):
     assert all(site.buffer in parameters for site in open_sites(seen[0])), "shared and local memory need no guard"
     # TileLang leaves the index load of a `cp.async` unguarded.
     assert len([site for site in open_sites(seen[0]) if site.buffer != "Table"]) <= guards_of_own_pass(seen[0])
+    assert name == "paged_gather" or ours.count("if (") <= theirs.count("if (")
     for wide in ("cp_async_gs", "<16>", "*(uint4*)", "*(uint2*)", "*(uint1*)", "*(float4*)"):
         assert ours.count(wide) >= theirs.count(wide), wide
 

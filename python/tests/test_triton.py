@@ -200,7 +200,7 @@ def test_what_cannot_be_followed_is_refused():
 
 
 @triton.jit
-def fill_by_threads(Out, *, value=1.0):
+def fill_by_threads(Out, value=1.0):
     tl.store(Out + tl.arange(0, tl.extra.cuda.num_threads()), value)
 
 
@@ -211,6 +211,25 @@ def test_the_options_of_a_launch_are_part_of_its_proof():
         True,
         False,
     ]
+
+
+@pytest.mark.skipif(triton.__version__.startswith("3.6"), reason="Triton itself does not take it")
+def test_a_parameter_may_be_keyword_only():
+    @triton.jit
+    def fill(Out, *, value=1.0):
+        tl.store(Out + tl.arange(0, 128), value)
+
+    assert is_masked(launch(safe(fill), (1,), normal(100), value=2.0))
+
+
+@on_gpu
+def test_a_repeated_launch_follows_alignment_values_and_hooks():
+    kernel, storage, calls = safe(triton.jit(fill_by_threads.fn)), torch.zeros(400, device=DEVICE), []
+    for turn, start in enumerate([0, 0, 101, 101, 204, 204], 1):
+        kernel[(1,)](storage[start : start + 100], float(turn))
+        if turn == 5:
+            kernel.add_pre_run_hook(lambda *_, **__: calls.append(1))
+    assert storage.tolist() == [2] * 100 + [0] + [4] * 100 + [0] * 3 + [6] * 100 + [0] * 96 and calls == [1]
 
 
 @triton.jit

@@ -2,6 +2,7 @@
 
 mod any_text;
 mod cli;
+mod docs;
 mod generator;
 mod gpu;
 mod language;

@@ -108,7 +108,10 @@ impl Judge<'_> {
         }
         let mut rungs = vec![match predicate {
             Some(predicate) => {
-                let checks = checks.iter().copied().filter(|check| !predicate.contains(check)).collect();
+                let is_covered = |check: &Check| {
+                    needs[1].inside.iter().any(|it| (it.operand, it.bound) == (check.operand, check.bound))
+                };
+                let checks = checks.iter().copied().filter(|check| !is_covered(check)).collect();
                 Rung { checks, action: Action::ZeroUnless(predicate) }
             }
             None => Rung { checks: checks.clone(), action: Action::Whole },
@@ -132,7 +135,15 @@ impl Judge<'_> {
     fn all_or_nothing(&mut self, at: usize, needs: &Needs) -> Option<Vec<Check>> {
         let whole = self.for_all_lanes(at, needs.context, &needs.inside)?;
         let inside = self.assume(at, needs.context, &needs.inside);
-        whole.iter().all(|&check| self.proves(at, inside, check, Effort::Search)).then_some(whole)
+        whole.iter().all(|&check| self.proves(at, inside, check, Effort::Search)).then_some(())?;
+        // The same test of the first lane is shorter, and is what the host's own tests look like, so it can merge them.
+        let first = whole.iter().map(|&check| Check { at: At::Corner(0), ..check }).unique().collect_vec();
+        let given_first = self.assume(at, needs.context, &first);
+        let is_same = first != whole
+            && [(inside, &first), (given_first, &whole)]
+                .iter()
+                .all(|&(context, checks)| checks.iter().all(|&check| self.proves(at, context, check, Effort::Search)));
+        Some(if is_same { first } else { whole })
     }
 
     /// Checks at corners from which `checks` follow for every lane. They are guessed, and then proved.

@@ -51,15 +51,15 @@ impl<'a> Masker<'a> {
         self.push(op)
     }
 
-    /// Each span is its pointer's position, the type of a new last argument, and whether 16 divides it. With no type, it
+    /// Each span is the positions of its pointers, the type of a new last argument, and whether 16 divides it. With no type, it
     /// is 1, which Triton makes a constant.
-    pub fn run(mut self, function: &mut Op, spans: &[(usize, Option<String>, bool)]) {
+    pub fn run(mut self, function: &mut Op, spans: &[(Vec<usize>, Option<String>, bool)]) {
         self.at = function.handle;
         let mut arguments = function.regions[0][0].arguments.clone();
         let old = self.tables.property(function, "arg_attrs").map(|list| split(&list[1..list.len() - 1], ','));
         let mut promises =
             old.unwrap_or_else(|| vec!["{}"; arguments.len()]).into_iter().map(String::from).collect_vec();
-        for (pointer, ty, is_round) in spans {
+        for (pointers, ty, is_round) in spans {
             arguments.extend(ty.clone().map(|ty| self.tables.value(ty)));
             promises.extend(ty.as_ref().map(|_| if *is_round { "{tt.divisibility = 16 : i32}" } else { "{}" }.into()));
             let span = match ty.as_deref() {
@@ -67,7 +67,8 @@ impl<'a> Masker<'a> {
                 Some("i64") => arguments[arguments.len() - 1],
                 Some(_) => self.op("arith.extsi", &arguments[arguments.len() - 1..], "i64", ""),
             };
-            self.spans.insert(*pointer, (span, pointee_bytes(&self.tables.types[arguments[*pointer]]).unwrap_or(1)));
+            let bytes = |at: usize| pointee_bytes(&self.tables.types[arguments[at]]).unwrap_or(1);
+            self.spans.extend(pointers.iter().map(|&at| (at, (span, bytes(at)))));
         }
         let signature = format!("({}) -> ()", arguments.iter().map(|&id| &self.tables.types[id]).join(", "));
         self.tables.set_property(function, "function_type", &signature);

@@ -128,7 +128,7 @@ impl Ttir {
     }
 
     /// The module with the checks of `plan`, and with a last argument for each of `spans`.
-    fn masked(&self, plan: Vec<u8>, spans: Vec<(usize, Option<String>, bool)>) -> String {
+    fn masked(&self, plan: Vec<u8>, spans: Vec<(Vec<usize>, Option<String>, bool)>) -> String {
         let (mut module, mut tables) = (self.module.clone(), self.tables.clone());
         let open = self.sites.iter().zip(plan).filter(|&(_, checks)| checks != 0).collect_vec();
         let mut bases = self.bases.clone();

@@ -28,7 +28,8 @@ def all_hold(
         last = (corner >> len(access.loops) & 1) * (access.count - 1)
         return test(access.sides[side].limits[limit], kind, Position(ends, last))
 
-    tests = [write(*check) for check in checks if operand in (None, check[0])]
+    # `and` branches. The last axis mostly differs by thread, so it is predicated, and unrolled loads stay together.
+    tests = [write(*check) for check in reversed(checks) if operand in (None, check[0])]
     return reduce(tir.And, tests) if tests else None
 
 

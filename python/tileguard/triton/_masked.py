@@ -27,8 +27,10 @@ def adopt(function: Any, original: Any) -> None:
 
 
 class MaskedFunction(JITFunction):
-    def __init__(self, original: Any, sites: list[Any], plan: tuple[int, ...], pointers: dict[str, int]) -> None:
-        """`pointers` has the name of each whose span is passed, and its position among the arguments of the TTIR."""
+    def __init__(
+        self, original: Any, sites: list[Any], plan: tuple[int, ...], pointers: dict[str, tuple[int, ...]]
+    ) -> None:
+        """`pointers` has the name of each whose span is passed, and the positions in the TTIR of all that share it."""
         adopt(self, original)
         self.original, self.sites, self.plan, self.pointers = original, sites, plan, pointers
         hidden = [inspect.Parameter(hidden_name(it), inspect.Parameter.KEYWORD_ONLY, default=0) for it in pointers]

@@ -10,7 +10,9 @@ mod mutation;
 #[path = "../../../tests/suite/support.rs"]
 mod support;
 
-libfuzzer_sys::fuzz_target!(|text: &str| _ = any_text::keeps_the_promise(text));
+libfuzzer_sys::fuzz_target!(|text: &str| {
+    any_text::keeps_the_promise(text);
+});
 
 // Changed bytes hardly ever leave a valid kernel.
 libfuzzer_sys::fuzz_mutator!(|data: &mut [u8], size: usize, most: usize, seed: u32| {
