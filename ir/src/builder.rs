@@ -69,13 +69,12 @@ impl Builder {
 
     /// Verifies a kernel that was read from text, and so shares no node and hides no name that it uses.
     pub(crate) fn finish_parsed(self) -> Result<Kernel> {
-        Error::check_limit(
-            self.header.span,
-            "the number of expressions",
-            self.exprs.len() as u64,
-            limits::EXPRESSIONS,
-        )?;
+        self.check_size(self.header.span)?;
         verify::verify(self.header, self.body, self.pool)
+    }
+
+    pub(crate) fn check_size(&self, span: Span) -> Result<()> {
+        Error::check_limit(span, "the number of expressions", self.exprs.len() as u64, limits::EXPRESSIONS)
     }
 
     pub fn scalar_param(&mut self, name: &str, scalar: Scalar) -> ExprId {

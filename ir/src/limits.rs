@@ -3,6 +3,8 @@
 pub const SOURCE_BYTES: u64 = 1 << 28;
 /// Expression nodes in one kernel.
 pub const EXPRESSIONS: u64 = 1 << 24;
+/// Brackets, calls and prefix operators inside one another, in text.
+pub const EXPRESSION_NESTING: u64 = 1 << 17;
 /// Blocks inside one another.
 pub const NESTING: u64 = 1000;
 /// Views of views.

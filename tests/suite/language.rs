@@ -209,3 +209,12 @@ fn a_long_run_tells_how_far_it_is() {
         .unwrap();
     assert!(seen.is_sorted() && seen.last() == Some(&(3, 4)) && seen[0] < (3, 4), "{seen:?}");
 }
+
+#[test]
+fn an_expression_that_is_nested_past_the_limit_is_refused() {
+    for opening in ["(", "-", "A[", "min(1, ", "true ? 1 : "] {
+        let source =
+            format!("kernel k(A: i32[1]) grid(1) block(1) {{ A[0] = {}", format!("{opening} ").repeat(140_000));
+        assert!(matches!(parse(&source), Err(Error::Limit { .. })), "{opening}");
+    }
+}

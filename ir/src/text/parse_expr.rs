@@ -24,15 +24,30 @@ impl Parser<'_> {
         if !self.eat("?") {
             return Ok(condition);
         }
-        let then = deep(|| self.expr())?;
+        let then = self.inner(|this| this.expr())?;
         self.expect(":")?;
-        let otherwise = deep(|| self.expr())?;
+        let otherwise = self.inner(|this| this.expr())?;
         Ok(self.since(start).apply(Op::Cond, &[condition, then, otherwise]))
+    }
+
+    /// Brackets make no node, so their depth needs a limit of its own.
+    fn inner<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expr_depth += 1;
+        Error::check_limit(
+            self.token().span,
+            "the nesting of an expression",
+            self.expr_depth,
+            limits::EXPRESSION_NESTING,
+        )?;
+        let parsed = deep(|| parse(self));
+        self.expr_depth -= 1;
+        parsed
     }
 
     /// An expression whose operators bind at least as tightly as `least`.
     fn operators(&mut self, least: u8) -> Result<ExprId> {
         let start = self.token().span;
+        self.b.check_size(start)?;
         let mut left = self.prefixed()?;
         let mut has_compared = false;
         loop {
@@ -81,11 +96,11 @@ impl Parser<'_> {
             return Ok(self.since(start).expr(literal));
         }
         if negative || self.eat("!") {
-            let operand = deep(|| self.operators(PREFIX))?;
+            let operand = self.inner(|this| this.operators(PREFIX))?;
             return Ok(self.since(start).apply(if negative { Op::Neg } else { Op::Not }, &[operand]));
         }
         if self.eat("(") {
-            let inner = deep(|| self.scoped(Self::bindings))?;
+            let inner = self.inner(|this| this.scoped(Self::bindings))?;
             self.expect(")")?;
             return Ok(inner);
         }
@@ -94,8 +109,8 @@ impl Parser<'_> {
         }
         let expr = match (self.peek(0), self.peek(1)) {
             ("true" | "false", _) => Expr::Bool(self.advance() == "true"),
-            (_, "[") => Expr::Access(Access::Load, deep(|| self.place())?, Exprs::new()),
-            (_, "(") => deep(|| self.call())?,
+            (_, "[") => Expr::Access(Access::Load, self.inner(|this| this.place())?, Exprs::new()),
+            (_, "(") => self.inner(|this| this.call())?,
             (_, ".") => {
                 let builtin = self.keyword("`thread`, `block`, `block_dim` or `grid_dim`")?;
                 self.advance();
@@ -117,7 +132,7 @@ impl Parser<'_> {
         let value = self.expr()?;
         self.expect(";")?;
         self.declare(name, Named::Value(symbol));
-        let body = deep(|| self.bindings())?;
+        let body = self.inner(|this| this.bindings())?;
         Ok(self.since(start).expr(Expr::Let { symbol, value, body }))
     }
 

@@ -23,6 +23,7 @@ pub fn parse(source: &str) -> Result<Module> {
         names: FxHashMap::default(),
         hidden: Vec::new(),
         depth: 0,
+        expr_depth: 0,
     };
     parser.go_to(0);
     let mut module = Module::default();
@@ -56,6 +57,7 @@ pub(super) struct Parser<'a> {
     /// What each declaration in the open scopes hides.
     hidden: Vec<(&'a str, Option<Named>)>,
     depth: u64,
+    pub expr_depth: u64,
 }
 
 impl<'a> Parser<'a> {
