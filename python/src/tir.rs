@@ -299,6 +299,8 @@ fn evaluate(
             }
         }
         _ if width.bits == 1 => width.wrap(program, on(1)),
+        // Only signed integers are widened.
+        _ if !width.is_signed => wrapped,
         _ if values.iter().all(|[wrapped, exact]| wrapped == exact) => unwrapped,
         _ => on(1),
     };

@@ -1,5 +1,7 @@
 """Where the CUDA that TileLang generates means more than its TIR says."""
 
+import re
+
 import pytest
 import tilelang.language as T
 from tilelang import tvm
@@ -42,6 +44,78 @@ def test_an_index_is_widened_through_bit_operations_and_choices(index, is_proved
     function = lookup("int32", 1024, index)
     assert (not open_sites(before_the_pass(function))) == is_proved
     assert ("if (" in cuda(function)) != is_proved
+
+
+def test_an_unsigned_index_wraps():
+    assert not open_sites(before_the_pass(lookup("uint32", 1024, lambda key: key * T.uint32(2654435761) >> 22)))
+
+
+@pytest.mark.parametrize("index", [lambda key: key * 128, lambda key: key * key, lambda key: T.abs(key)])
+def test_an_index_that_could_wrap_is_guarded_in_the_cuda_or_made_in_64_bits(index):
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), "int32"), Table: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=128):
+            key = Keys[T.get_thread_binding()]
+            if key >= 0:
+                Table[T.min(index(key + 1), 1023)] = 1.0
+
+    assert "int64_t" in next(line for line in cuda(main).splitlines() if "Table[" in line)
+
+
+def test_an_assumption_about_a_variable_does_not_outlast_it():
+    @T.prim_func
+    def main(start: T.int32, A: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=1):
+            at = T.alloc_var("int32", init=start)
+            T.assume(at >= 0)
+            T.assume(at < 8)
+            for _ in T.serial(100):
+                A[at] = 2.0
+                at += 1
+
+    assert "< 8)" in cuda(main)
+
+
+@pytest.mark.parametrize("step, is_proved", [(None, True), (1, False)])
+def test_a_loop_may_move_its_own_bounds(step, is_proved):
+    @T.prim_func
+    def main(A: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=1):
+            at = T.alloc_var("int32", init=0)
+            for i in T.serial(at, at + 4):
+                A[i] = 1.0
+                if step is not None:
+                    at += T.if_then_else(i < 100, step, 0)
+
+    assert (not open_sites(before_the_pass(main))) == is_proved
+
+
+def test_a_guarded_external_call_evaluates_each_index_once():
+    @T.prim_func
+    def main(Next: T.Tensor((1,), "int32"), A: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=32):
+            thread = T.get_thread_binding()
+            T.call_extern(
+                "handle",
+                "touch",
+                T.address_of(A[thread]),
+                7,
+                T.address_of(A[T.atomic_add(Next[0], 1, return_prev=True)]),
+            )
+
+    source = cuda(main)
+    assert source.count("AtomicAdd") == 1 and re.search(r"touch\(.*A\[.*, 7, .*A\[index\]", source)
+
+
+@pytest.mark.parametrize("arch, is_proved", [("sm_90a", True), ("sm_100a", False)])
+def test_a_ramp_is_as_wide_as_the_target_moves(arch, is_proved):
+    @T.prim_func
+    def main(A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32")):
+        with T.Kernel(1, threads=32):
+            thread = T.get_thread_binding()
+            B[tvm.tirx.Ramp(thread * 8, 1, 8)] = A[tvm.tirx.Ramp(thread * 8 + 4, 1, 8)]
+
+    assert (not open_sites(before_the_pass(main, arch))) == is_proved
 
 
 @pytest.mark.parametrize("dtype, size", [("uint8", 256), ("uint16", 65536)])

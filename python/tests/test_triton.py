@@ -269,3 +269,34 @@ def test_a_tensor_with_no_shape_is_refused():
 
     with pytest.raises(tileguard.Error, match="span is not known"):
         launch(safe(fill_by_threads), (1,), Address())
+
+
+@triton.jit
+def fill_floats(Out: tl.pointer_type(tl.float32), num_warps: tl.constexpr):
+    tl.store(Out + tl.arange(0, 128), 1.0)
+
+
+def test_a_span_is_counted_in_the_elements_of_the_pointer():
+    for size, is_proved in [(511, False), (512, True)]:
+        assert check(fill_floats, (1,), torch.empty(size, dtype=torch.uint8), 4).proved == is_proved
+    with pytest.raises(tileguard.Error, match="span is not known"):
+        check(fill_floats, (1,), 1024, 4)
+
+
+def test_a_parameter_that_is_given_by_name_is_an_option_too():
+    for size in (100, 128):
+        assert launch(safe(fill_floats), (1,), normal(size, dtype=torch.float32), num_warps=8).metadata.num_warps == 8
+
+
+@triton.jit(noinline=True)
+def store_at(address):
+    tl.store(address.to(tl.pointer_type(tl.float32)), 1.0)
+
+
+@triton.jit
+def calls_with_an_address(Out):
+    store_at(Out.to(tl.int64))
+
+
+def test_a_call_that_is_not_inlined_is_listed():
+    assert [it.operation for it in check(calls_with_an_address, (1,), normal(1)).unanalyzed] == ["tt.call"]

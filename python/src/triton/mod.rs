@@ -79,12 +79,19 @@ impl Ttir {
         let functions = &module.regions.first().and_then(|region| region.first()).ok_or_else(unreadable)?.ops;
         let is_kernel = |op: &Op| op.name == "tt.func" && tables.property(op, "sym_visibility") != Some("\"private\"");
         let kernel = functions.iter().position(is_kernel).ok_or_else(unreadable)?;
+        let mut calls_touch_memory = false;
+        for (_, callee) in functions.iter().enumerate().filter(|&(at, _)| at != kernel) {
+            offsets::each_op(&callee.regions, &mut |op| {
+                calls_touch_memory |= op.operands.iter().any(|&id| offsets::is_pointer(&tables.types[id]))
+            });
+        }
         let (mut function, mut traced_tables) = (functions[kernel].clone(), tables.clone());
         let bases = offsets::bases(&function, &tables);
         let offsets = offsets::trace(&mut function, &mut traced_tables, &bases);
         let traced = (function, traced_tables, offsets);
         let mut this = Self { module, kernel, tables, bases, traced, sites: Vec::new(), unanalyzed: Vec::new() };
-        let Reader { sites, unanalyzed, .. } = this.read(&[], &Known::default()).1;
+        let Reader { sites, mut unanalyzed, .. } = this.read(&[], &Known::default()).1;
+        unanalyzed.retain(|(_, name)| calls_touch_memory || name != "tt.call");
         this.unanalyzed = unanalyzed.into_iter().map(|(handle, name)| (name, this.tables.place(handle))).collect();
         this.sites = sites;
         Ok(this)

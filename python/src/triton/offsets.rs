@@ -27,7 +27,7 @@ pub fn pointee_bytes(ty: &str) -> Option<i64> {
     Some((digits.parse::<i64>().ok()? + 7) / 8)
 }
 
-fn each_op<'a>(regions: &'a [Vec<Block>], visit: &mut impl FnMut(&'a Op)) {
+pub fn each_op<'a>(regions: &'a [Vec<Block>], visit: &mut impl FnMut(&'a Op)) {
     for op in regions.iter().flatten().flat_map(|block| &block.ops) {
         visit(op);
         deep(|| each_op(&op.regions, visit));

@@ -148,7 +148,7 @@ impl Dialects for Reader<'_> {
         let reaches_memory =
             |&id: &Id| is_pointer(&self.tables.types[id]) || self.tables.types[id].starts_with("!tt.tensordesc");
         let is_harmless = op.only_forwards() || HARMLESS.contains(&&op.name[..]);
-        if is_known.is_none() && !is_harmless && op.operands.iter().any(reaches_memory) {
+        if is_known.is_none() && !is_harmless && (op.name == "tt.call" || op.operands.iter().any(reaches_memory)) {
             self.unanalyzed.push((op.handle, op.name.clone()));
         }
         is_known.is_some()

@@ -8,7 +8,7 @@ from tilelang import tvm
 from ._amounts import Amount, Expr, bits_of, name_of, range_of, tir
 from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Limit, Side, end_of, flatten
 from ._expressions import POINTERS, ExpressionReader
-from ._parts import Access, Part, rebuilt
+from ._parts import Access, Part, Whole, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Term
@@ -22,15 +22,11 @@ class AccessReader(ExpressionReader):
         """Each axis is checked by itself."""
         side, amounts, narrow = Side(buffer, verb, [], [], active=self.active()), [], []
         for expr, size, subject in zip(indices, self.layout(buffer).sizes, buffer.subjects, strict=True):
-            pure, (wrapped, exact, may_differ, _) = self.split(expr, side.bound)
-            assert wrapped is not None and exact is not None
-            side.indices.append(pure)
-            amounts.append(self.math.of(pure, exact, wrapped))
-            side.limits.append(Limit("inside", amounts[-1], size, subject))
-            narrow.append(self.math.of(pure, wrapped, wrapped) if may_differ else amounts[-1])
-            if may_differ:
-                side.wrapped = narrow
-                side.limits.append(Limit("inside", narrow[-1], size, subject))
+            readings = self._index(expr, side)
+            side.limits += [Limit("inside", it, size, subject) for it in readings]
+            amounts.append(readings[0])
+            narrow.append(readings[-1])
+            side.wrapped = narrow if readings[1:] else side.wrapped
         if verb != "read":
             self._written(buffer)
         root = self.roots.get(buffer.key, buffer)
@@ -39,6 +35,17 @@ class AccessReader(ExpressionReader):
             for flat in side.flats:
                 self._keep_within(side, flat, root)
         return side, amounts
+
+    def _index(self, expr: Expr, side: Side) -> list[Amount]:
+        """Adds an index. Gives its value in 64 bits, and in 32 if that might be another.
+
+        Both are tested in 64: the compilers take it that nothing overflows, and would remove a test that it does not.
+        """
+        pure, (wrapped, exact, may_differ, _) = self.split(expr, side.bound)
+        assert wrapped is not None and exact is not None
+        side.indices.append(pure)
+        wide = self.math.of(pure, exact, wrapped)
+        return [wide, wide._replace(value=wrapped)] if may_differ and exact != wrapped else [wide]
 
     def _written(self, buffer: Buffer) -> None:
         if buffer.key in self.contents:
@@ -89,10 +96,8 @@ class AccessReader(ExpressionReader):
             root = self.roots[arguments[1].__chandle__()]
             typed = tir.decl_buffer([1], arguments[0].dtype, root.name, data=root.data, scope=root.scope)
             side = Side(Buffer(typed), verb, [], [], is_raw=True, active=self.active())
-            pure, (wrapped, exact, may_differ, _) = self.split(arguments[2], side.bound)
-            assert wrapped is not None and exact is not None
-            side.indices = [pure]
-            side.flats = [self.math.of(pure, it, wrapped) for it in ([exact, wrapped] if may_differ else [exact])]
+            side.flats = self._index(arguments[2], side)
+            side.wrapped = side.flats[1:]
             bits = self.math.times(self._end(root), root.bits)
             side.extent = (
                 self._end(root)
@@ -154,14 +159,17 @@ class AccessReader(ExpressionReader):
                 wanted = self.math.plus(wanted, self.math.times(self.math.of(loop.var, loop.lane, loop.lane), stride))
                 stride *= loop.count
             side.limits.append(Limit("layout", self.math.apply("-", flat, wanted), self.math.constant(1), "contiguous"))
-        if (total := math.gcd(lanes * bits, VECTOR_BITS)) > bits:
+        if (total := self._moved_at_once(count, bits)) > bits:
             unit, subject = self.math.constant(bits), f"aligned to {total // 8} bytes"
             side.limits += [Limit("aligned", it, unit, subject, is_wide=len(flats) > 1) for it in firsts]
 
+    def _moved_at_once(self, count: int, bits: int) -> int:
+        """In bits. TileLang makes a loop wider than `VECTOR_BITS` only where it is aligned, but not so a ramp."""
+        lanes = math.prod(loop.count for loop in self.loops) * count
+        return math.gcd(lanes * bits, VECTOR_BITS if self.loops else self.widest_vector)
+
     def add(self, access: Access, form: str, zero_fills: bool = False, least: int = 0) -> Access:
-        total = math.gcd(
-            math.prod(loop.count for loop in self.loops) * access.count * bits_of(access.unit), VECTOR_BITS
-        )
+        total = self._moved_at_once(access.count, bits_of(access.unit))
 
         def bound(limit: Limit) -> tuple[str, int, int]:
             if limit.role != "aligned":
@@ -197,7 +205,10 @@ class AccessReader(ExpressionReader):
         dtype, buffer = node.dtype, self.buffer(node.buffer)
         if buffer.key in self.variables and self._is_only_element(node):
             value = self.program.read(self.variables[buffer.key])
-            return value, value, False, None
+            # TileLang keeps an assumption after the variable changes, and would remove a guard that names it.
+            if self.assuming:
+                self.assumed.add(buffer.key)
+            return value, value, False, Whole(node, [None]) if self.indexing and buffer.key in self.assumed else None
         access, indices = self._plain(
             self._steady(node) if self.indexing and self.loops else node, "read", dtype.lanes, []
         )
@@ -268,13 +279,12 @@ class AccessReader(ExpressionReader):
         pointers = [it for it in arguments if self.is_pointer(it) and name_of(it) != "tirx.tvm_access_ptr"]
         if not (pointers := [it for it in pointers if it.args[0].buffer.scope() == "global"]):
             return self.term(node)[3]  # type: ignore[no-any-return]
-        parts = self.arguments("tirx.call_extern", arguments)
-        part: Part = (node, parts)
-        for pointer in pointers:
-            side = self.pointer(pointer, "write")
-            assert side is not None
-            part = self.add(Access("extern", node, [side], self.loops[:], 1, side.buffer.dtype, None, [part]), "plain")
-        return part
+        self.not_analyzed("tirx.call_extern")
+        sides = [side for it in pointers if (side := self.pointer(it, "write"))]
+        parts = self.arguments("tirx.call_extern", [it for it in arguments if not any(it is own for own in pointers)])
+        access = Access("extern", node, sides, self.loops[:], 1, sides[0].buffer.dtype, None, parts)
+        access.pointers = [at for at, it in enumerate(arguments) if any(it is own for own in pointers)]
+        return self.add(access, "plain")
 
     def _atomic(self, node: Expr, name: str, arguments: list[Expr]) -> Access:
         count = {"tl.atomic_addx2": 2, "tl.atomic_addx4": 4}.get(name[:15], 1)

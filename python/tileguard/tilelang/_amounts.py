@@ -68,13 +68,20 @@ def cast(dtype: str, value: int | Expr) -> Expr:
 
 def widen(expr: Expr) -> Expr:
     """Works an index out in 64 bits, as TileLang does where it might overflow."""
+    lanes = f"x{expr.dtype.lanes}" if expr.dtype.lanes > 1 else ""
+    dtype = ("bool" if expr.dtype.startswith("bool") else "int64") + lanes
+    if expr.dtype.startswith("uint"):
+        return tir.Cast(dtype, expr)
+    if isinstance(expr, tir.Ramp):
+        return tir.Ramp(widen(expr.base), widen(expr.stride), expr.lanes)
+    if isinstance(expr, tir.Broadcast):
+        return tir.Broadcast(widen(expr.value), expr.lanes)
     if isinstance(expr, WIDENED + TESTS):
         return type(expr)(widen(expr.a), widen(expr.b))
     if isinstance(expr, tir.Not):
         return tir.Not(widen(expr.a))
     if isinstance(expr, tir.Select):
         return tir.Select(widen(expr.condition), widen(expr.true_value), widen(expr.false_value))
-    dtype = "bool" if expr.dtype == "bool" else "int64"
     if name_of(expr) in WIDENED_CALLS:
         return tir.Call(dtype, expr.op, [widen(it) for it in expr.args])
     is_undone = isinstance(expr, tir.Cast) and expr.dtype == "int32" and range_of(expr.value.dtype)

@@ -9,7 +9,7 @@ from .._native import Program
 from ..errors import Error
 from ..report import Place, Unanalyzed
 from ._amounts import INT32, Amount, Arithmetic, Expr, name_of, range_of, tir
-from ._buffers import Buffer, Layout
+from ._buffers import VECTOR_BITS, Buffer, Layout
 from ._parts import Access, Loop, Part, Whole, operands, rebuilt
 
 if TYPE_CHECKING:
@@ -54,6 +54,9 @@ class ExpressionReader:
         self._consumer = "a pointer"
         # How many indices and how many sizes the walk is in, and how many calls with an effect it has met.
         self.indexing = self.sizing = self.effects = 0
+        # Whether it is in an assumption, and the data of the variables that those have named.
+        self.assuming, self.assumed = False, set[int]()
+        self.widest_vector = VECTOR_BITS
 
     def term(self, expr: Expr) -> "Term":
         return self.program.term(expr, self)
@@ -201,7 +204,7 @@ class ExpressionReader:
         if name == "tirx.if_then_else":
             return self._choice(node, *arguments)
         if name == "tirx.assume":
-            fact, part = self.value(arguments[0])
+            fact, part = self.assumption(arguments[0])
             self.program.assume(
                 self.program.select(self.active() or fact, fact, self.program.constant(1)) if self.conditions else fact
             )
@@ -218,6 +221,16 @@ class ExpressionReader:
                 loop.has_effect = True
         return self.opaque(node, self.arguments(name, arguments))
 
+    def assumption(self, expr: Expr) -> tuple[int, Part]:
+        self.assuming = True
+        fact = self.value(expr)
+        self.assuming = False
+        return fact
+
+    def not_analyzed(self, name: str) -> None:
+        if self.unanalyzed[-1:] != [listed := Unanalyzed(name, *self.place or ())]:
+            self.unanalyzed.append(listed)
+
     def arguments(self, name: str, arguments: list[Expr]) -> list[Part]:
         """Those of a call that is not known. It is listed if it is given a pointer."""
         outer, parts = self._consumer, []
@@ -226,8 +239,7 @@ class ExpressionReader:
             is_element = name in POINTERS and isinstance(argument, tir.BufferLoad) and argument is arguments[0]
             if is_element or isinstance(argument, tir.Var) and argument.dtype == "handle":
                 self.give_up_on((argument.buffer.data if is_element else argument).__chandle__())
-                if self.unanalyzed[-1:] != [listed := Unanalyzed(self._consumer, *self.place or ())]:
-                    self.unanalyzed.append(listed)
+                self.not_analyzed(self._consumer)
             indices = [self.term(index)[3] for index in argument.indices] if is_element else []
             parts.append(((argument, indices) if any(indices) else None) if is_element else self.term(argument)[3])
         self._consumer = outer

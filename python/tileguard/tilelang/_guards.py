@@ -60,6 +60,7 @@ class Guarded:
         """`operands` are those of `access.parts`, written again."""
         self.access, self.operands, self.is_statement = access, operands, is_statement
         self.node, self.side = access.node, access.sides[0]
+        self._positions = access.pointers or range(len(access.sides))
 
     def ladder(self, guard: "list[Check]", rungs: "list[Rung]") -> Any:
         def first(checks: "list[Check]", action: str, own: "list[Check]", size: int) -> Any:
@@ -95,7 +96,10 @@ class Guarded:
             return load if self.access.wrapper is None else rebuilt(self.access.wrapper, [load])
         if self.access.kind == "store":
             return tir.BufferStore(node.buffer, self.operands[0], indices, *self.operands[1:])
-        return self.operands[0] if self.access.kind == "extern" else rebuilt(node, [*self._pointers(0), *self.operands])
+        arguments = list(self.operands)
+        for at, pointer in zip(self._positions, self._pointers(0)):
+            arguments.insert(at, pointer)
+        return rebuilt(node, arguments)
 
     def _pointers(self, bits: int) -> list[Expr]:
         """Those of a call, moved on by so many bits."""
@@ -112,12 +116,12 @@ class Guarded:
                 arguments[0] = tir.BufferLoad(side.buffer.node, side.indices)
             return rebuilt(pointer, arguments)
 
-        return [move(pointer, side) for pointer, side in zip(self.node.args, self.access.sides)]
+        return [move(self.node.args[at], side) for at, side in zip(self._positions, self.access.sides)]
 
     @staticmethod
     def _offset(side: Side, dtype: str, lane: int | Expr) -> Expr:
         assert side.extent
-        kind = "int32" if side.extent.is_narrow else "int64"
+        kind = "int32" if side.extent.is_narrow and not side.wrapped else "int64"
         return side.flats[0].write(Position(dtype=kind)) * (side.buffer.bits // bits_of(dtype)) + cast(kind, lane)
 
     def _copy(self, pointers: list[Expr], count: Expr, predicates: list[Expr]) -> Stmt:

@@ -1,6 +1,6 @@
 """The parts of a function that have accesses or opaque values in them. What has none is never looked at again."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 from ..report import Place
@@ -40,6 +40,8 @@ class Access:
     """Its position in the program."""
     has_effect: bool = False
     """Whether its operands do something that has to be done even if it is dropped."""
+    pointers: list[int] = field(default_factory=list)
+    """For an external call, the position of each side among its arguments."""
     wrapper: Expr = None
     """The `__ldg` that a load is the argument of."""
 

@@ -1,5 +1,6 @@
 """Reads the statements of a function: its loops, branches, variables and facts."""
 
+import re
 from typing import Any
 
 from tilelang.ir import get_stmt_span
@@ -9,7 +10,7 @@ from ..report import Unanalyzed
 from ._accesses import AccessReader
 from ._amounts import Stmt, bits_of, name_of, range_of, tir
 from ._buffers import is_constant
-from ._expressions import Restart
+from ._expressions import Restart, has_effect
 from ._parts import Branch, Loop, Part
 
 # The most that a launch can have on an axis.
@@ -29,6 +30,9 @@ def read(function: Any) -> "tuple[Reader, Branch | None]":
 
 class Reader(AccessReader):
     def function(self, function: Any) -> Branch | None:
+        target = (function.attrs or {}).get("target")
+        if target is not None and re.match(r"sm_\d{3}", str(target.attrs.get("arch", ""))):
+            self.widest_vector = 256
         buffers = [self.buffer(node) for node in function.buffer_map.values()]
         for size in dict.fromkeys(size for buffer in buffers for size in (*buffer.shape, *buffer.strides)):
             self.declare_size(size)
@@ -109,24 +113,38 @@ class Reader(AccessReader):
             self.inlined, self.loops = inlined, self.loops[:-1]
             self.program.close()
             return [first, second, third], [body], loop
-        end = self.program.apply("+", start, count)
-        counter = self.program.open_for(start, end, stride)
-        # The generated loop evaluates its end again in each round.
-        is_steady = not second and not (self.variables and not isinstance(extent, tir.IntImm) and _has_load(extent))
-        self.program.bind(var, counter if is_steady else self._from(start, var))
+        # The generated loop evaluates its end and its step again in each round.
+        bounds = [it for it in (node.min, extent, step) if it is not None and not isinstance(it, tir.IntImm)]
+        if not (self.variables or first or second or third) or all(self._is_steady(it, node.body) for it in bounds):
+            self.program.bind(var, self.program.open_for(start, self.program.apply("+", start, count), stride))
+        else:
+            self.program.open_for(self.program.constant(0), self.unknown("int64"), self.program.constant(1))
+            self.program.bind(var, self.unknown(str(var.dtype)))
         body = self.statement(node.body)
         self.program.close()
         return [first, second, third], [body]
 
-    def _from(self, start: int, var: Any) -> int:
-        return self.program.opaque(self.program.range(start)[0], (range_of(str(var.dtype)) or (0, 2**63 - 1))[1], [])
+    def _is_steady(self, expr: Any, body: Stmt) -> bool:
+        """Whether running `body` leaves it as it is."""
+
+        def is_kept(node: Any) -> bool:
+            if not isinstance(node, tir.BufferLoad):
+                return not isinstance(node, tir.Call) or not has_effect(node)
+            buffer = self.buffer(node.buffer)
+            if buffer.key not in self.variables:
+                return self.is_parameter(buffer) and buffer.key not in self.unfollowed
+            return not any(
+                isinstance(it, tir.BufferStore) and it.buffer.data.same_as(buffer.data) for it in _nodes(body)
+            )
+
+        return all(map(is_kept, _nodes(expr)))
 
     def _AttrStmt(self, node: Stmt) -> Read:
         key = node.attr_key
         if key == "tl.assume":
             # It generates no code, so its loads are no accesses.
             self.conditions.append(self.program.constant(0))
-            fact, _ = self.value(node.node)
+            fact, _ = self.assumption(node.node)
             self.conditions.pop()
             self.program.assume(fact)
         if key not in ("thread_extent", "virtual_thread"):
@@ -180,7 +198,7 @@ class Reader(AccessReader):
             self.variables[buffer.key] = self.program.variable(bits, self.unknown(buffer.dtype))
 
 
-def _has_load(expr: Any) -> bool:
+def _nodes(root: Any) -> list[Any]:
     nodes: list[Any] = []
-    tir.stmt_functor.post_order_visit(expr, nodes.append)
-    return any(isinstance(node, tir.BufferLoad) for node in nodes)
+    tir.stmt_functor.post_order_visit(root, nodes.append)
+    return nodes

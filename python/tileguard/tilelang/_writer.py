@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Collection
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
 from tilelang import tvm
 from tilelang.ir import get_stmt_span, set_stmt_span
 
-from ._amounts import Expr, Stmt, bits_of, tir
+from ._amounts import Expr, Stmt, bits_of, tir, widen
 from ._guards import Guarded, all_hold, sequence
 from ._parts import Access, Branch, Loop, Part, operands, rebuilt
 
@@ -99,15 +100,12 @@ class Writer:
     def access(self, access: Access, is_statement: bool) -> Any:
         node, plan = access.node, self.plans[access.at]
         if access.kind == "extern":
-            old = [node]
+            old = [it for at, it in enumerate(node.args) if at not in access.pointers]
         elif isinstance(node, tir.Call):
             old = list(node.args)[3 if access.kind == "copy" else len(access.sides) :]
         else:
             old = [node.predicate] if access.kind == "load" else [node.value, node.predicate]
-        if access.kind == "extern" and isinstance(access.parts[0], Access):
-            new = [self.access(access.parts[0], is_statement)]
-        else:
-            new = [self.expr(part, operand) for part, operand in zip(access.parts, old)]
+        new = [self.expr(part, operand) for part, operand in zip(access.parts, old)]
         bound = [
             (var, self.expr(part, None)) for side in access.sides for var, part in side.bound if var not in self.hoisted
         ]
@@ -119,6 +117,9 @@ class Writer:
             }
             bound = [*((var, new[at]) for at, var in named.items()), *bound]
             new = [named.get(at, it) for at, it in enumerate(new)]
+        if plan:
+            sides = [replace(it, indices=list(map(widen, it.indices))) if it.wrapped else it for it in access.sides]
+            access = replace(access, sides=sides)
         written = Guarded(access, new, is_statement).ladder(*plan or AS_IT_IS)
         if not plan:
             return tir.stmt_functor.substitute(written, dict(bound)) if bound else written
@@ -143,7 +144,9 @@ class Writer:
 
         def version(rungs: "dict[int, Rung]", kind: Any) -> Stmt:
             own: list[Plan] = [(plans[at][0], [([], *rung[1:])]) for at, rung in rungs.items()]
-            others = {at: None if plan == AS_IT_IS and not hoisted else plan for at, plan in zip(rungs, own)}
+            others = {
+                at: plan if plan != AS_IT_IS or hoisted or self.plans[at] else None for at, plan in zip(rungs, own)
+            }
             writer = Writer(self.accesses, [others.get(at, plan) for at, plan in enumerate(self.plans)], hoisted)
             body = writer.statement(branch.children[0], branch.node.body)
             return tir.For(loop.var, branch.node.min, branch.node.extent, kind, body, None, branch.node.annotations)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from triton import knobs
+from triton import knobs, language
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, make_backend
@@ -28,12 +28,13 @@ def offline_compiler(kernel: Any) -> Compiler:
 
 
 def span_of(tensor: Any) -> int:
-    """The elements from a tensor's first to its last."""
-    if hasattr(tensor, "base"):
-        # It comes from `triton.reinterpret`.
-        return int(span_of(tensor.base) * tensor.base.element_size() * 8 // tensor.dtype.primitive_bitwidth)
-    sizes = tensor.shape
-    return 0 if 0 in sizes else 1 + sum((size - 1) * stride for size, stride in zip(sizes, tensor.stride()))
+    """The bytes from the start of a tensor's first element to the end of its last."""
+    # One from `triton.reinterpret` has a base.
+    tensor = getattr(tensor, "base", tensor)
+    if not hasattr(tensor, "stride"):
+        raise Error(f"a pointer is given as {type(tensor).__name__}, so its span is not known: pass a tensor")
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride()))
+    return 0 if 0 in tensor.shape else int((last + 1) * tensor.element_size())
 
 
 def read_ttir(source: Any, target: Any, options: Any, context: Any) -> _native.Ttir:
@@ -57,6 +58,8 @@ class Analysis:
     ttir: _native.Ttir
     names: list[str]
     """Of the parameters that are not constants, which are the arguments of the TTIR."""
+    pointee_bits: list[int | None]
+    """For each of them. An annotation can make them other than the tensor's."""
 
     @staticmethod
     def of_launch(
@@ -81,18 +84,21 @@ class Analysis:
             names = [name for name, kind in signature.items() if kind != "constexpr"]
             if len(names) != ttir.argument_count or not all(isinstance(kind, str) for kind in signature.values()):
                 raise Error(f"`{kernel.__name__}` takes a tuple or a tensor descriptor, which tileguard cannot follow")
-            cache[key] = Analysis(ttir, names)
+            cache[key] = Analysis(ttir, names, [_pointee_bits(signature[name]) for name in names])
         sizes = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
-        return cache[key], ([known(bound[name]) for name in cache[key].names], sizes)
+        return cache[key], (
+            [_known(bound[name], bits) for name, bits in zip(cache[key].names, cache[key].pointee_bits)],
+            sizes,
+        )
 
 
-def known(argument: Any) -> int | None:
-    """The value of an integer, or the span of a tensor."""
-    if isinstance(argument, int):
-        return (argument + 2**63) % 2**64 - 2**63
+def _pointee_bits(kind: str) -> int | None:
+    return max(8, int(language.str_to_ty(kind, None).element_ty.primitive_bitwidth)) if kind.startswith("*") else None
+
+
+def _known(argument: Any, pointee_bits: int | None) -> int | None:
+    """The value of an integer, or the span of a pointer in its elements."""
+    if pointee_bits is None:
+        return (argument + 2**63) % 2**64 - 2**63 if isinstance(argument, int) else None
     # To compile ahead of a launch, Triton passes stand-ins that have no span.
-    if not hasattr(argument, "data_ptr") or isinstance(argument, MockTensor):
-        return None
-    if not hasattr(getattr(argument, "base", argument), "stride"):
-        raise Error(f"a {type(argument).__name__} has no `shape` and `stride()`, so its span is not known")
-    return span_of(argument)
+    return None if isinstance(argument, MockTensor) else span_of(argument) * 8 // pointee_bits

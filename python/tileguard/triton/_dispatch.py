@@ -8,8 +8,9 @@ from typing import Any, cast
 from triton import knobs
 from triton.compiler import CompiledKernel
 from triton.runtime import driver
+from triton.runtime.jit import MockTensor
 
-from ._analysis import known, span_of
+from ._analysis import span_of
 
 
 @dataclass(slots=True)
@@ -21,7 +22,7 @@ class Launch:
     compiled: Any = None
     start: Callable[..., None] | None = None
 
-    def run(self, grid: Any, warmup: bool, /, *arguments: Any, **named: Any) -> Any:
+    def run(self, grid: Any, warmup: bool, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
         compiled = self.kernel.run(*arguments, grid=grid, warmup=warmup, **named, **self.spans)
         # The key holds all that Triton specializes on for CUDA, so its own look-up need not be paid for again.
         is_settled = not warmup and isinstance(compiled, CompiledKernel) and not self.kernel.used_global_vals
@@ -43,7 +44,7 @@ def dispatcher(
         if param.is_constexpr:
             return f"{name}, {name}.__class__"
         if hasattr(value, "is_contiguous"):
-            span = f"{name}.numel() if {name}.is_contiguous() else _span_of({name})"
+            span = f"{name}.nbytes if {name}.is_contiguous() else _span_of({name})"
             return f"{name}.dtype, {name}.data_ptr() % 16 == 0, {span}"
         return f"{name} if {name}.__class__ is int else _summary({name})"
 
@@ -52,14 +53,16 @@ def dispatcher(
 
     params = kernel.params
     by_name = [it for it in params if kernel.signature.parameters[it.name].kind is inspect.Parameter.KEYWORD_ONLY]
-    names = "".join(f"{param.name}, " for param in params if param not in by_name)
-    named = "".join(f"{param.name}={param.name}, " for param in by_name)
     declared = "".join(f"{'*, ' * (by_name[:1] == [param])}{declare(param)}, " for param in params)
     bound = ", ".join(f"{param.name!r}: {param.name}" for param in params)
     summaries = "".join(f"{'repr' if param.is_constexpr else '_summary'}({param.name}), " for param in params)
-    setting = "_grid, _driver.active.get_current_device(), _runtime.debug, _compilation.instrumentation_mode"
+    # A parameter such as `num_warps` is an option too if it is given by name.
+    setting = "_grid, *_named, _driver.active.get_current_device(), _runtime.debug, _compilation.instrumentation_mode"
     source = f"""
-def dispatch(_grid, _warmup, /, {declared}**_options):
+def dispatch(grid, warmup, /, *arguments, **named):
+    return _find(grid, warmup, arguments, named, *arguments, **named)
+
+def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
     if _grid.__class__ is not tuple and _grid is not None:
         _grid = tuple(_grid({{{bound}}}) if callable(_grid) else _grid)
     try:
@@ -69,13 +72,13 @@ def dispatch(_grid, _warmup, /, {declared}**_options):
         _key = ({setting}, repr(_options), {summaries})
         _launch = _launches.get(_key)
     if _launch is None:
-        _launch = _choose(_key, _grid, ({names}), {{**_options, **_dict({named})}})
+        _launch = _choose(_key, _grid, _arguments, _named)
     if _launch.start is None or _warmup or _hooks:
-        return _launch.run(_grid, _warmup, {names}{named}**_options)
+        return _launch.run(_grid, _warmup, _arguments, _named)
     _launch.start({"".join(f"{param.name}, " for param in params)}*_launch.spans.values())
     return _launch.compiled
 """
-    scope = {"_launches": launches, "_choose": choose, "_span_of": span_of, "_summary": _summary, "_dict": dict}
+    scope = {"_launches": launches, "_choose": choose, "_span_of": span_of, "_summary": _summary}
     scope |= {"_driver": driver, "_runtime": knobs.runtime, "_compilation": knobs.compilation}
     scope |= {"_defaults": [param.default for param in params], "_hooks": kernel.pre_run_hooks}
     exec(source, scope)  # noqa: S102 - only identifiers are put in
@@ -84,6 +87,8 @@ def dispatch(_grid, _warmup, /, {declared}**_options):
 
 def _summary(argument: Any) -> Any:
     """All of an argument that a proof or a specialization can depend on."""
+    if isinstance(argument, MockTensor):
+        return argument.dtype
     if hasattr(argument, "data_ptr"):
-        return argument.dtype, argument.data_ptr() % 16 == 0, known(argument)
+        return argument.dtype, argument.data_ptr() % 16 == 0, span_of(argument)
     return float if argument.__class__ is float else repr(argument)
