@@ -50,13 +50,15 @@ enum Kind {
     Other,
 }
 
-/// Each map is keyed by the address of a node, and holds the node so that the address stays its own.
+/// Keyed by the address of a node. It holds the node, so that the address stays its own.
+type ByNode<T> = FxHashMap<usize, (Py<PyAny>, T)>;
+
 #[derive(Default)]
 pub struct Memory {
     kinds: FxHashMap<usize, Kind>,
-    vars: FxHashMap<usize, (Py<PyAny>, Option<u32>, Option<Width>)>,
+    vars: ByNode<(Option<u32>, Option<Width>)>,
     /// Of the pure expressions since the last change of scope or of a variable.
-    terms: FxHashMap<usize, (Py<PyAny>, Option<[u32; 2]>, bool, Option<Width>)>,
+    terms: ByNode<(Option<[u32; 2]>, bool, Option<Width>)>,
 }
 
 fn address(node: &Node) -> PyResult<usize> {
@@ -77,7 +79,7 @@ fn width_of(node: &Node) -> PyResult<Option<Width>> {
 
 impl Memory {
     pub fn bind(&mut self, var: &Node, value: Option<u32>) -> PyResult<()> {
-        if self.vars.insert(address(var)?, (var.clone().unbind(), value, width_of(var)?)).is_some() {
+        if self.vars.insert(address(var)?, (var.clone().unbind(), (value, width_of(var)?))).is_some() {
             self.forget_terms();
         }
         Ok(())
@@ -140,20 +142,20 @@ pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
         _ => {}
     }
     let key = address(node)?;
-    if let Some(&(_, values, may_differ, width)) = program.tir.borrow().terms.get(&key) {
+    if let Some(&(_, (values, may_differ, width))) = program.tir.borrow().terms.get(&key) {
         return Ok(Read { term: (values.map(|it| it[0]), values.map(|it| it[1]), may_differ, None), width });
     }
     let found = deep(|| compound(program, node, kind, reader))?;
     if let (wrapped, exact, may_differ, None) = found.term {
         let values = wrapped.zip(exact).map(Into::into);
-        program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), values, may_differ, found.width));
+        program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), (values, may_differ, found.width)));
     }
     Ok(found)
 }
 
 /// One that nothing has bound is an argument of the function.
 fn var(program: &Program, node: &Node) -> PyResult<Read> {
-    if let Some(&(_, value, width)) = program.tir.borrow().vars.get(&address(node)?) {
+    if let Some(&(_, (value, width))) = program.tir.borrow().vars.get(&address(node)?) {
         return Ok(plain(value, width));
     }
     let (name, width) = (node.getattr(intern!(node.py(), "name"))?.extract::<String>()?, width_of(node)?);
