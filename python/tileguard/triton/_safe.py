@@ -46,12 +46,14 @@ class SafeFunction(JITFunction):
     def _choose(self, key: Any, grid: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Launch:
         """Proves what it can for these very arguments, and gives the kernel that masks the rest."""
         compiler = self.original.device_caches[driver.active.get_current_device()][2:]
+        specializations = len(self._analyses)
         analysis, (values, sizes) = Analysis.of_launch(self.original, compiler, grid, arguments, named, self._analyses)
         ttir, has_room = analysis.ttir, len(self._launches) < MAX_PROVED_LAUNCHES
-        if id(ttir) not in self._plans_for_any_launch:
-            self._plans_for_any_launch[id(ttir)] = ttir.plan(([], [None] * 3))
+        if len(self._analyses) > specializations:
             for name, place in ttir.unanalyzed:
                 warnings.warn(str(Unanalyzed(name, *place or ())), UnprovedWarning, stacklevel=3)
+        if not has_room and id(ttir) not in self._plans_for_any_launch:
+            self._plans_for_any_launch[id(ttir)] = ttir.plan(([], [None] * 3))
         checks = ttir.plan((values, sizes)) if has_room else self._plans_for_any_launch[id(ttir)]
         if None in checks:
             warnings.warn("`atomic_cas` on a tensor takes no mask, and is not proved", UnprovedWarning, stacklevel=3)
