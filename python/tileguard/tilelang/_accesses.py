@@ -63,11 +63,8 @@ class AccessReader(ExpressionReader):
 
     def _locate(self, side: Side, indices: list[Amount]) -> None:
         if not side.flats:
-            side.flats = [
-                flatten(self.math, self.layout(side.buffer), it)
-                for it in (indices, side.wrapped)
-                if it is indices or it
-            ]
+            readings = [indices, side.wrapped] if side.wrapped else [indices]
+            side.flats = [flatten(self.math, self.layout(side.buffer), it) for it in readings]
             side.extent = self._end(side.buffer)
 
     def _keep_within(self, side: Side, flat: Amount, root: Buffer, bits: int | None = None) -> None:
@@ -84,11 +81,9 @@ class AccessReader(ExpressionReader):
             ]
         side.limits.append(Limit("inside", first, room, subject))
 
-    def pointer(self, call: Expr, verb: str) -> Side | None:
-        """The element that an access pointer is at. `None` if it is no such pointer, or is into an unknown buffer."""
-        name, arguments = name_of(call), list(getattr(call, "args", ()))
-        if name not in POINTERS:
-            return None
+    def pointer(self, call: Expr, verb: str) -> Side:
+        """The element that a call is at, for which `is_pointer` holds."""
+        name, arguments = name_of(call), list(call.args)
         if name != "tirx.tvm_access_ptr":
             side, amounts = self.element(self.buffer(arguments[0].buffer), arguments[0].indices, verb)
             self._locate(side, amounts)
@@ -203,7 +198,8 @@ class AccessReader(ExpressionReader):
 
     def load(self, node: Expr) -> "Term":
         dtype, buffer = node.dtype, self.buffer(node.buffer)
-        if buffer.key in self.variables and self._is_only_element(node):
+        if buffer.key in self.variables:
+            self._expect_only_element(node)
             value = self.program.read(self.variables[buffer.key])
             # TileLang keeps an assumption after the variable changes, and would remove a guard that names it.
             if self.assuming:
@@ -233,20 +229,20 @@ class AccessReader(ExpressionReader):
         )
         return rebuilt(load, indices) if is_steady else load
 
-    def _is_only_element(self, node: Any) -> bool:
+    def _expect_only_element(self, node: Any) -> None:
         """Any other access to a variable ends the following of it."""
         if self.roots[key := node.buffer.data.__chandle__()].dtype != node.buffer.dtype or not tvm.ir.structural_equal(
             list(node.indices), [tir.IntImm("int32", 0)]
         ):
             self.give_up_on(key)
-        return True
 
     def store(self, node: Any) -> Part:
         effects = self.effects
         value, _, _, part = self.term(node.value)
         has_effect = self.effects > effects
         key = self.buffer(node.buffer).key
-        if key in self.variables and self._is_only_element(node):
+        if key in self.variables:
+            self._expect_only_element(node)
             if self.loops or value is None:
                 self.give_up_on(key)
             assert value is not None
@@ -276,24 +272,20 @@ class AccessReader(ExpressionReader):
         """A statement that calls a function. How much it touches is not known, but it is skipped unless each pointer into
         global memory is at an element, as with TileLang's own pass."""
         arguments = list(node.args)
-        pointers = [it for it in arguments if self.is_pointer(it) and name_of(it) != "tirx.tvm_access_ptr"]
-        if not (pointers := [it for it in pointers if it.args[0].buffer.scope() == "global"]):
+        typed = [at for at, it in enumerate(arguments) if self.is_pointer(it) and name_of(it) != "tirx.tvm_access_ptr"]
+        if not (pointers := [at for at in typed if arguments[at].args[0].buffer.scope() == "global"]):
             return self.term(node)[3]  # type: ignore[no-any-return]
         self.not_analyzed("tirx.call_extern")
-        sides = [side for it in pointers if (side := self.pointer(it, "write"))]
-        parts = self.arguments("tirx.call_extern", [it for it in arguments if not any(it is own for own in pointers)])
-        access = Access("extern", node, sides, self.loops[:], 1, sides[0].buffer.dtype, None, parts)
-        access.pointers = [at for at, it in enumerate(arguments) if any(it is own for own in pointers)]
+        sides = [self.pointer(arguments[at], "write") for at in pointers]
+        parts = self.arguments("tirx.call_extern", [it for at, it in enumerate(arguments) if at not in pointers])
+        access = Access("extern", node, sides, self.loops[:], 1, sides[0].buffer.dtype, None, parts, pointers=pointers)
         return self.add(access, "plain")
 
     def _atomic(self, node: Expr, name: str, arguments: list[Expr]) -> Access:
         count = {"tl.atomic_addx2": 2, "tl.atomic_addx4": 4}.get(name[:15], 1)
-        has_source = count > 1 and self.is_pointer(arguments[1])
-        sides = [
-            it
-            for it in (self.pointer(arguments[0], "atomic"), self.pointer(arguments[1], "read") if has_source else None)
-            if it
-        ]
+        sides = [self.pointer(arguments[0], "atomic")]
+        if count > 1 and self.is_pointer(arguments[1]):
+            sides.append(self.pointer(arguments[1], "read"))
         parts = self.arguments(name, arguments[len(sides) :])
         flats = [self._run(side, count, side.buffer.bits) for side in sides]
         target = sides[0].buffer
@@ -307,7 +299,6 @@ class AccessReader(ExpressionReader):
 
     def _copy(self, node: Expr, name: str, arguments: list[Expr]) -> Access:
         to, source = self.pointer(arguments[0], "write"), self.pointer(arguments[1], "read")
-        assert to and source
         parts: list[Part] = []
         if len(arguments) > 3:
             reads, part = self.value(arguments[3])

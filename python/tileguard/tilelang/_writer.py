@@ -110,11 +110,7 @@ class Writer:
             (var, self.expr(part, None)) for side in access.sides for var, part in side.bound if var not in self.hoisted
         ]
         if plan and access.has_effect:
-            named = {
-                at: tir.Var("value", it.dtype)
-                for at, it in enumerate(new)
-                if at < len(access.parts) and _is_computed(it)
-            }
+            named = {at: tir.Var("value", it.dtype) for at, it in enumerate(new) if _is_computed(it)}
             bound = [*((var, new[at]) for at, var in named.items()), *bound]
             new = [named.get(at, it) for at, it in enumerate(new)]
         if plan:
