@@ -11,6 +11,13 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
 unsafe extern "C" {}
 
+// The .npy reader's big integers are the one user of the system's maths library, which is as slow to load.
+#[cfg(all(target_os = "linux", target_env = "gnu", not(feature = "mlir")))]
+#[unsafe(no_mangle)]
+extern "C" fn log2(value: f64) -> f64 {
+    libm::log2(value)
+}
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -29,18 +29,24 @@ pub struct Builder {
     /// The span that new nodes get.
     pub span: Span,
     pool: Pool,
+    /// The kernel being edited, whose arenas stand in for `pool` until something is added.
+    borrowed: Option<Kernel>,
 }
 
 impl Deref for Builder {
     type Target = Pool;
 
     fn deref(&self) -> &Pool {
-        &self.pool
+        self.borrowed.as_deref().unwrap_or(&self.pool)
     }
 }
 
 impl DerefMut for Builder {
+    #[inline]
     fn deref_mut(&mut self) -> &mut Pool {
+        if self.borrowed.is_some() {
+            self.copy_arenas();
+        }
         &mut self.pool
     }
 }
@@ -48,17 +54,19 @@ impl DerefMut for Builder {
 impl Builder {
     pub fn new(name: &str) -> Self {
         let header = Header { name: name.into(), ..Header::default() };
-        Self { header, body: Block::new(), span: Span::default(), pool: Pool::default() }
+        Self { header, body: Block::new(), span: Span::default(), pool: Pool::default(), borrowed: None }
     }
 
     /// An empty body under the header of `kernel`, whose handles all stay valid.
     pub fn editing(kernel: &Kernel) -> Self {
-        Self {
-            header: kernel.header().clone(),
-            body: Block::new(),
-            span: kernel.header().span,
-            pool: Pool::clone(kernel),
-        }
+        let header = kernel.header().clone();
+        Self { span: header.span, header, body: Block::new(), pool: Pool::default(), borrowed: Some(kernel.clone()) }
+    }
+
+    #[cold]
+    fn copy_arenas(&mut self) {
+        self.pool = Pool::clone(self);
+        self.borrowed = None;
     }
 
     /// Verifies the kernel.
@@ -84,7 +92,8 @@ impl Builder {
     }
 
     pub fn buffer_param(&mut self, buffer: Buffer) -> BufferId {
-        let buffer = self.pool.buffers.push(buffer, self.span);
+        let span = self.span;
+        let buffer = self.buffers.push(buffer, span);
         self.header.params.push(Param::Buffer(buffer));
         buffer
     }
@@ -94,11 +103,13 @@ impl Builder {
     }
 
     pub fn symbol(&mut self, name: &str, mutable: bool, annotation: Option<Annotation>) -> SymbolId {
-        self.pool.symbols.push(Symbol { name: name.into(), mutable, annotation }, self.span)
+        let span = self.span;
+        self.symbols.push(Symbol { name: name.into(), mutable, annotation }, span)
     }
 
     pub fn expr(&mut self, expr: Expr) -> ExprId {
-        self.pool.exprs.push(expr, self.span)
+        let span = self.span;
+        self.exprs.push(expr, span)
     }
 
     pub fn int(&mut self, value: i64) -> ExprId {
@@ -115,7 +126,7 @@ impl Builder {
 
     /// `a op b`, with integer literals folded and neutral ones left out.
     pub fn binary(&mut self, op: Binary, a: ExprId, b: ExprId) -> ExprId {
-        match (op, &self.pool[a], &self.pool[b]) {
+        match (op, &self[a], &self[b]) {
             (_, &Expr::Int(a), &Expr::Int(b)) => self.int(op.on_ints(a, b)),
             (Binary::Add | Binary::Sub, _, Expr::Int(0)) | (Binary::Mul | Binary::Div, _, Expr::Int(1)) => a,
             (Binary::Add, Expr::Int(0), _) | (Binary::Mul, Expr::Int(1), _) => b,
@@ -155,7 +166,8 @@ impl Builder {
     }
 
     pub fn place(&mut self, place: Place) -> PlaceId {
-        self.pool.places.push(place, self.span)
+        let span = self.span;
+        self.places.push(place, span)
     }
 
     /// `buffer[indices]`
@@ -184,7 +196,8 @@ impl Builder {
 
     /// Adds the declaration of a `shared` or `local` buffer, or of a view.
     pub fn declare(&mut self, buffer: Buffer) -> BufferId {
-        let buffer = self.pool.buffers.push(buffer, self.span);
+        let span = self.span;
+        let buffer = self.buffers.push(buffer, span);
         self.push(StmtKind::Declare(buffer));
         buffer
     }

@@ -20,6 +20,7 @@ pub struct Cli {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Gives each access a verdict: proved, unsafe (with a launch that shows it) or unknown
     Check {

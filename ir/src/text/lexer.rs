@@ -1,8 +1,10 @@
 //! Cuts source text into tokens.
 
+use std::collections::VecDeque;
+
 use logos::Logos;
 
-use crate::{Error, INFIX, Result, Span, limits};
+use crate::{Error, INFIX, Span};
 
 #[derive(Logos, Clone, Copy, Debug, PartialEq, Eq)]
 #[logos(skip r"[ \t\r\n\f\u{feff}\u{a0}]+")]
@@ -20,34 +22,58 @@ pub(super) enum TokenKind {
     Mark,
     #[regex(r"//[^\r\n]*", allow_greedy = true)]
     Comment,
+    /// A character that starts no token. No rule of the grammar takes it.
+    Stray,
     End,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Token {
+pub(super) struct Token<'a> {
     pub kind: TokenKind,
     pub span: Span,
+    pub text: &'a str,
 }
 
-/// The tokens, which end with [`TokenKind::End`], and the comments.
-pub(super) fn lex(source: &str) -> Result<(Vec<Token>, Vec<Span>)> {
-    Error::check_limit(Span::default(), "the size of the file", source.len() as u64, limits::SOURCE_BYTES)?;
-    let (mut tokens, mut comments) = (Vec::with_capacity(source.len() / 2), Vec::new());
-    for (kind, range) in TokenKind::lexer(source).spanned() {
-        let span = Span { start: range.start as u32, end: range.end as u32 };
-        match kind {
-            Ok(TokenKind::Comment) => comments.push(span),
-            Ok(kind) => tokens.push(Token { kind, span }),
-            Err(()) => {
-                let found = source[range.start..].chars().next().unwrap_or_default();
-                let span = Span { end: span.start + found.len_utf8() as u32, ..span };
-                return Err(Error::invalid(span, format!("unexpected character {found:?}")));
-            }
-        }
+impl Token<'_> {
+    pub fn unexpected(self, wanted: &str) -> Error {
+        Error::invalid(
+            self.span,
+            match self.kind {
+                TokenKind::Stray => format!("unexpected character {:?}", self.text.chars().next().unwrap_or_default()),
+                TokenKind::End => format!("expected {wanted}, found the end of the file"),
+                _ => format!("expected {wanted}, found `{}`", self.text),
+            },
+        )
     }
-    let end = tokens.last().map_or(0, |token| token.span.end);
-    tokens.push(Token { kind: TokenKind::End, span: Span { start: end, end } });
-    Ok((tokens, comments))
+}
+
+/// Gives tokens on demand, and [`TokenKind::End`] for ever after the last.
+pub(super) struct Tokens<'a> {
+    lexer: logos::Lexer<'a, TokenKind>,
+    /// Those that were passed, and that the parser has not taken yet.
+    pub comments: VecDeque<Span>,
+    end: u32,
+}
+
+impl<'a> Tokens<'a> {
+    pub fn starting_at(source: &'a str, start: u32) -> Self {
+        let mut lexer = TokenKind::lexer(source);
+        lexer.bump(start as usize);
+        Self { lexer, comments: VecDeque::new(), end: start }
+    }
+
+    #[inline(always)]
+pub fn next(&mut self) -> Token<'a> {
+        while let Some(kind) = self.lexer.next() {
+            let span = Span { start: self.lexer.span().start as u32, end: self.lexer.span().end as u32 };
+            if kind != Ok(TokenKind::Comment) {
+                self.end = span.end;
+                return Token { kind: kind.unwrap_or(TokenKind::Stray), span, text: self.lexer.slice() };
+            }
+            self.comments.push_back(span);
+        }
+        Token { kind: TokenKind::End, span: Span { start: self.end, end: self.end }, text: "" }
+    }
 }
 
 /// Whether `text` can name a value or a buffer. Most keywords can, since their position tells them apart.

@@ -19,7 +19,7 @@ fn with_nearest<'a>(error: Error, name: &str, known: impl Iterator<Item = &'a st
 
 impl Parser<'_> {
     pub(super) fn expr(&mut self) -> Result<ExprId> {
-        let start = self.token().span;
+        let start = self.token.span;
         let condition = self.operators(1)?;
         if !self.eat("?") {
             return Ok(condition);
@@ -34,7 +34,7 @@ impl Parser<'_> {
     fn inner<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.expr_depth += 1;
         Error::check_limit(
-            self.token().span,
+            self.token.span,
             "the nesting of an expression",
             self.expr_depth,
             limits::EXPRESSION_NESTING,
@@ -46,23 +46,23 @@ impl Parser<'_> {
 
     /// An expression whose operators bind at least as tightly as `least`.
     fn operators(&mut self, least: u8) -> Result<ExprId> {
-        let start = self.token().span;
+        let start = self.token.span;
         self.b.check_size(start)?;
         let mut left = self.prefixed()?;
         let mut has_compared = false;
         loop {
-            if self.token().kind == TokenKind::Word && least <= CAST && self.eat("as") {
+            if self.token.kind == TokenKind::Word && least <= CAST && self.eat("as") {
                 let to = self.scalar()?;
                 left = self.since(start).apply(Op::Cast(to), &[left]);
                 continue;
             }
-            let TokenKind::Infix(at) = self.token().kind else { return Ok(left) };
+            let TokenKind::Infix(at) = self.token.kind else { return Ok(left) };
             let (_, op, binding) = INFIX[usize::from(at)];
             if binding < least {
                 return Ok(left);
             }
             let compares = matches!(op, Op::Compare(_));
-            require!(!(compares && has_compared), self.token().span, "comparisons do not chain: join them with `&&`");
+            require!(!(compares && has_compared), self.token.span, "comparisons do not chain: join them with `&&`");
             has_compared = compares;
             self.advance();
             let right = self.operators(binding + 1)?;
@@ -71,18 +71,18 @@ impl Parser<'_> {
     }
 
     fn is_at_number(&self) -> bool {
-        matches!(self.token().kind, TokenKind::Int | TokenKind::Float)
-            || match self.peek(0) {
+        matches!(self.token.kind, TokenKind::Int | TokenKind::Float)
+            || match self.token.text {
                 "nan" => !self.names.contains_key("nan"),
                 word => word == "inf",
             }
     }
 
     fn prefixed(&mut self) -> Result<ExprId> {
-        let start = self.token().span;
+        let start = self.token.span;
         // Most literals are plain, and need none of the general reading below.
-        if self.token().kind == TokenKind::Int
-            && let Ok(value) = self.peek(0).parse()
+        if self.token.kind == TokenKind::Int
+            && let Ok(value) = self.token.text.parse()
         {
             self.advance();
             return Ok(self.b.exprs.push(Expr::Int(value), start));
@@ -104,10 +104,10 @@ impl Parser<'_> {
             self.expect(")")?;
             return Ok(inner);
         }
-        if self.token().kind != TokenKind::Word {
+        if self.token.kind != TokenKind::Word {
             return Err(self.unexpected("an expression"));
         }
-        let expr = match (self.peek(0), self.peek(1)) {
+        let expr = match (self.token.text, self.following.text) {
             ("true" | "false", _) => Expr::Bool(self.advance() == "true"),
             (_, "[") => Expr::Access(Access::Load, self.inner(|this| this.place())?, Exprs::new()),
             (_, "(") => self.inner(|this| this.call())?,
@@ -123,7 +123,7 @@ impl Parser<'_> {
 
     /// What stands between parentheses: any `let`s, then an expression.
     fn bindings(&mut self) -> Result<ExprId> {
-        let start = self.token().span;
+        let start = self.token.span;
         if !self.eat("let") {
             return self.expr();
         }
@@ -137,7 +137,7 @@ impl Parser<'_> {
     }
 
     fn call(&mut self) -> Result<Expr> {
-        let span = self.token().span;
+        let span = self.token.span;
         let name = self.advance();
         self.advance();
         if let Some(&(_, op)) = FUNCTIONS.iter().find(|(text, _)| *text == name) {
@@ -185,7 +185,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn number(&mut self, negative: bool) -> Result<Number> {
-        let (token, text) = (self.token(), self.peek(0));
+        let (token, text) = (self.token, self.token.text);
         let digits = if text.contains('_') { Cow::Owned(text.replace('_', "")) } else { Cow::Borrowed(text) };
         let number = if token.kind == TokenKind::Int {
             // Hexadecimal spells bits, so it may fill all 64.
@@ -205,7 +205,7 @@ impl Parser<'_> {
 
     /// A literal size.
     pub(super) fn count(&mut self) -> Result<u32> {
-        let token = self.token();
+        let token = self.token;
         if token.kind != TokenKind::Int {
             return Err(self.unexpected("an integer literal"));
         }
@@ -217,7 +217,7 @@ impl Parser<'_> {
     }
 
     fn named(&mut self) -> Result<(Span, &str, Named)> {
-        let span = self.token().span;
+        let span = self.token.span;
         let name = self.word()?;
         let unknown = || Error::invalid(span, format!("unknown name `{name}`"));
         let named = self.names.get(name).ok_or_else(|| with_nearest(unknown(), name, self.names.keys().copied()))?;
@@ -243,7 +243,7 @@ impl Parser<'_> {
     }
 
     pub(super) fn place(&mut self) -> Result<PlaceId> {
-        let start = self.token().span;
+        let start = self.token.span;
         let buffer = self.buffer_name()?;
         self.expect("[")?;
         let mut place = Place { buffer, subscripts: self.list("]", Self::subscript)?, run: None };

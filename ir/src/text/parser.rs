@@ -1,23 +1,24 @@
 //! Parses kernels and statements, and resolves names.
 
-use std::collections::VecDeque;
 use std::str::FromStr;
 
-use rustc_hash::FxHashMap;
+use itertools::Itertools;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::lexer::{Token, TokenKind, is_name, lex};
+use super::lexer::{Token, TokenKind, Tokens, is_name};
 use crate::error::require;
 use crate::*;
 
 /// Parses and verifies the kernels of one file.
 pub fn parse(source: &str) -> Result<Module> {
-    let (tokens, comments) = lex(source)?;
+    Error::check_limit(Span::default(), "the size of the file", source.len() as u64, limits::SOURCE_BYTES)?;
+    let mut tokens = Tokens::starting_at(source, 0);
     let mut parser = Parser {
         source,
+        token: tokens.next(),
+        following: tokens.next(),
         tokens,
-        at: 0,
-        text: "",
-        comments: comments.into(),
+        last_span: Span::default(),
         written_to: 0,
         b: Builder::new(""),
         names: FxHashMap::default(),
@@ -25,11 +26,10 @@ pub fn parse(source: &str) -> Result<Module> {
         depth: 0,
         expr_depth: 0,
     };
-    parser.go_to(0);
-    let mut module = Module::default();
-    while parser.token().kind != TokenKind::End {
+    let (mut module, mut names) = (Module::default(), FxHashSet::default());
+    while parser.token.kind != TokenKind::End {
         let kernel = parser.kernel()?;
-        let is_new = module.kernels.iter().all(|other| other.name() != kernel.name());
+        let is_new = names.insert(kernel.header().name.clone());
         require!(is_new, kernel.header().span, "there is already a kernel named `{}`", kernel.name());
         module.kernels.push(kernel);
     }
@@ -45,11 +45,10 @@ pub(super) enum Named {
 
 pub(super) struct Parser<'a> {
     source: &'a str,
-    tokens: Vec<Token>,
-    at: usize,
-    /// Of the token at `at`.
-    text: &'a str,
-    comments: VecDeque<Span>,
+    tokens: Tokens<'a>,
+    pub token: Token<'a>,
+    pub following: Token<'a>,
+    last_span: Span,
     /// The end of the last comment that was taken.
     written_to: u32,
     pub b: Builder,
@@ -61,39 +60,16 @@ pub(super) struct Parser<'a> {
 }
 
 impl<'a> Parser<'a> {
-    pub fn token(&self) -> Token {
-        self.tokens[self.at]
-    }
-
-    /// The text of the token so many ahead.
-    #[inline(always)]
-    pub fn peek(&self, ahead: usize) -> &'a str {
-        match ahead {
-            0 => self.text,
-            _ => self.text_at(self.at + ahead),
-        }
-    }
-
-    #[inline(always)]
-    fn text_at(&self, at: usize) -> &'a str {
-        self.tokens.get(at).map_or("", |token| &self.source[token.span.range()])
-    }
-
-    #[inline(always)]
-    fn go_to(&mut self, at: usize) {
-        (self.at, self.text) = (at, self.text_at(at));
-    }
-
-    #[inline]
-    pub fn advance(&mut self) -> &'a str {
-        let text = self.text;
-        self.go_to((self.at + 1).min(self.tokens.len() - 1));
+    #[inline(never)]
+pub fn advance(&mut self) -> &'a str {
+        let Token { span, text, .. } = self.token;
+        (self.last_span, self.token, self.following) = (span, self.following, self.tokens.next());
         text
     }
 
     #[inline(always)]
     pub fn eat(&mut self, text: &str) -> bool {
-        let found = self.text == text;
+        let found = self.token.text == text;
         if found {
             self.advance();
         }
@@ -109,38 +85,32 @@ impl<'a> Parser<'a> {
     fn missing(&self, text: &str) -> Error {
         let mut error = self.unexpected(&format!("`{text}`"));
         // A missing semicolon belongs to the line that lacks it.
-        if let (";", Error::Invalid { span, .. }) = (text, &mut error) {
-            *span = self.last_span();
+        if let (";", Error::Invalid { span, .. }) = (text, &mut error)
+            && self.token.kind != TokenKind::Stray
+        {
+            *span = self.last_span;
         }
         error
     }
 
     #[cold]
     pub fn unexpected(&self, wanted: &str) -> Error {
-        let found = match self.token().kind {
-            TokenKind::End => "the end of the file".to_owned(),
-            _ => format!("`{}`", self.peek(0)),
-        };
-        Error::invalid(self.token().span, format!("expected {wanted}, found {found}"))
-    }
-
-    fn last_span(&self) -> Span {
-        self.tokens[self.at.saturating_sub(1)].span
+        self.token.unexpected(wanted)
     }
 
     /// The builder, set to give its nodes the span from `start` to the last token.
     pub fn since(&mut self, start: Span) -> &mut Builder {
-        self.b.span = start.to(self.last_span());
+        self.b.span = start.to(self.last_span);
         &mut self.b
     }
 
     pub fn word(&mut self) -> Result<&'a str> {
-        if self.token().kind == TokenKind::Word { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
+        if self.token.kind == TokenKind::Word { Ok(self.advance()) } else { Err(self.unexpected("a name")) }
     }
 
     /// A word that something is being named.
     fn new_name(&mut self) -> Result<&'a str> {
-        let (span, name) = (self.token().span, self.word()?);
+        let (span, name) = (self.token.span, self.word()?);
         require!(is_name(name), span, "`{name}` cannot be a name");
         Ok(name)
     }
@@ -148,7 +118,7 @@ impl<'a> Parser<'a> {
     /// One of the words that `T` is spelled with.
     #[inline]
     pub fn keyword<T: FromStr>(&mut self, wanted: &str) -> Result<T> {
-        let value = self.peek(0).parse().map_err(|_| self.unexpected(wanted))?;
+        let value = self.token.text.parse().map_err(|_| self.unexpected(wanted))?;
         self.advance();
         Ok(value)
     }
@@ -166,7 +136,7 @@ impl<'a> Parser<'a> {
         let mut items = C::default();
         while !self.eat(close) {
             items.extend([item(self)?]);
-            if self.peek(0) != close && !self.eat(",") {
+            if self.token.text != close && !self.eat(",") {
                 return Err(self.unexpected(&format!("`,` or `{close}`")));
             }
         }
@@ -201,7 +171,7 @@ impl<'a> Parser<'a> {
 
     /// A new name, with its type if one follows. It is not in scope yet.
     pub fn new_symbol(&mut self, mutable: bool, may_annotate: bool) -> Result<(&'a str, SymbolId)> {
-        let span = self.token().span;
+        let span = self.token.span;
         let name = self.new_name()?;
         let annotation = match may_annotate && self.eat(":") {
             true if self.eat("bool") => Some(Annotation::Bool),
@@ -213,8 +183,8 @@ impl<'a> Parser<'a> {
     }
 
     fn next_comment_before(&mut self, end: u32) -> Option<(Span, Name)> {
-        let span = self.comments.front().copied().filter(|span| span.start < end)?;
-        self.comments.pop_front();
+        let span = self.tokens.comments.front().copied().filter(|span| span.start < end)?;
+        self.tokens.comments.pop_front();
         Some((span, self.source[span.range()][2..].trim_end().into()))
     }
 
@@ -224,15 +194,15 @@ impl<'a> Parser<'a> {
 
     /// Keeps the comments and the blank lines that stand before the next token.
     fn trivia(&mut self) {
-        let next = self.token().span.start;
-        self.written_to = self.written_to.max(self.last_span().end);
+        let next = self.token.span.start;
+        self.written_to = self.written_to.max(self.last_span.end);
         loop {
             let comment = self.next_comment_before(next);
             let start = comment.as_ref().map_or(next, |(span, _)| span.start);
             // A comment from inside the last statement has no gap before it.
             let gap = self.source.get(self.written_to as usize..start as usize).unwrap_or("");
             let breaks = gap.matches('\n').count();
-            if breaks > 1 && !self.b.body.is_empty() && (comment.is_some() || self.peek(0) != "}") {
+            if breaks > 1 && !self.b.body.is_empty() && (comment.is_some() || self.token.text != "}") {
                 self.b.push(StmtKind::BlankLine);
             }
             let Some((span, text)) = comment else { return };
@@ -244,18 +214,17 @@ impl<'a> Parser<'a> {
 
     fn kernel(&mut self) -> Result<Kernel> {
         self.expect("kernel")?;
-        let span = self.token().span;
+        let span = self.token.span;
         self.b = Builder::new(self.new_name()?);
         self.b.header.span = span;
         self.names.clear();
         self.hidden.clear();
         self.expect("(")?;
         // Growing by doubling would cost a long kernel a good part of its parsing time.
-        let is_next_kernel =
-            |token: &Token| token.span.range().len() == 6 && &self.source[token.span.range()] == "kernel";
-        let tokens = self.tokens[self.at..].iter().take_while(|token| !is_next_kernel(token)).count();
-        self.b.exprs.reserve(tokens / 2);
-        self.b.places.reserve(tokens / 16);
+        let rest = &self.source[span.end as usize..];
+        let bytes = rest.find("kernel").unwrap_or(rest.len()).min(1 << 20);
+        self.b.exprs.reserve(bytes / 4);
+        self.b.places.reserve(bytes / 48);
         self.declare_scalar_params();
         self.b.header.params = self.list(")", Self::param)?;
         self.expect("grid")?;
@@ -268,34 +237,35 @@ impl<'a> Parser<'a> {
             let condition = self.expr()?;
             self.b.header.requires.push(condition);
         }
-        self.b.header.comments = self.comments_before(self.token().span.start);
+        self.b.header.comments = self.comments_before(self.token.span.start);
         self.b.body = self.block()?;
         std::mem::replace(&mut self.b, Builder::new("")).finish_parsed()
     }
 
     /// Looks ahead through the parameters, so that a buffer's shape may use a scalar that follows it.
     fn declare_scalar_params(&mut self) {
-        let (mut ahead, mut depth) = (0, 1);
-        while depth > 0 && !self.peek(ahead).is_empty() {
-            match self.peek(ahead) {
+        let mut tokens = Tokens::starting_at(self.source, self.last_span.end);
+        let mut depth = 1;
+        for (token, colon, _, bracket) in std::iter::repeat_with(|| tokens.next()).tuple_windows() {
+            match token.text {
                 "(" | "[" => depth += 1,
-                ")" | "]" => depth -= 1,
-                name if depth == 1 && self.peek(ahead + 1) == ":" && self.peek(ahead + 3) != "[" => {
-                    self.b.span = self.tokens[self.at + ahead].span;
+                ")" | "]" if depth > 1 => depth -= 1,
+                ")" | "]" | "" => return,
+                name if depth == 1 && colon.text == ":" && bracket.text != "[" => {
+                    self.b.span = token.span;
                     let symbol = self.b.symbol(name, false, None);
                     self.declare(name, Named::Value(symbol));
                 }
                 _ => {}
             }
-            ahead += 1;
         }
     }
 
     fn param(&mut self) -> Result<Param> {
-        let span = self.token().span;
+        let span = self.token.span;
         let name = self.new_name()?;
         self.expect(":")?;
-        if self.peek(1) == "[" {
+        if self.following.text == "[" {
             let buffer = self.buffer(name, Storage::Own(Space::Global))?;
             require!(!self.names.contains_key(name), span, "there are two parameters named `{name}`");
             let buffer = self.b.buffers.push(buffer, span);
@@ -337,7 +307,7 @@ impl<'a> Parser<'a> {
 
     fn nested(&mut self, inside: impl FnOnce(&mut Self) -> Result<()>) -> Result<Block> {
         self.depth += 1;
-        Error::check_limit(self.token().span, "the nesting of blocks", self.depth, limits::NESTING)?;
+        Error::check_limit(self.token.span, "the nesting of blocks", self.depth, limits::NESTING)?;
         let outer = std::mem::take(&mut self.b.body);
         deep(|| self.scoped(inside))?;
         self.depth -= 1;
@@ -358,11 +328,11 @@ impl<'a> Parser<'a> {
     }
 
     fn stmt(&mut self) -> Result<()> {
-        let start = self.token().span;
-        if self.token().kind != TokenKind::Word {
+        let start = self.token.span;
+        if self.token.kind != TokenKind::Word {
             return Err(self.unexpected("a statement or `}`"));
         }
-        let kind = match (self.peek(0), self.peek(1)) {
+        let kind = match (self.token.text, self.following.text) {
             (_, "=") => {
                 let symbol = self.value_name()?;
                 self.advance();
@@ -391,7 +361,7 @@ impl<'a> Parser<'a> {
             "if" => {
                 let (condition, then) = (self.expr()?, self.block()?);
                 let otherwise = match self.eat("else") {
-                    true if self.peek(0) == "if" => self.nested(Self::stmt)?,
+                    true if self.token.text == "if" => self.nested(Self::stmt)?,
                     true => self.block()?,
                     false => Block::new(),
                 };
@@ -416,7 +386,7 @@ impl<'a> Parser<'a> {
     }
 
     fn keyword_stmt(&mut self) -> Result<StmtKind> {
-        let unknown = self.at;
+        let first = self.token;
         Ok(match self.advance() {
             word @ ("let" | "var") => {
                 let (name, symbol) = self.new_symbol(word == "var", true)?;
@@ -436,21 +406,18 @@ impl<'a> Parser<'a> {
                 a: self.after_comma(Self::place)?,
                 b: self.after_comma(Self::place)?,
             }),
-            "cp" if self.eat(".") => match self.peek(0) {
+            "cp" if self.eat(".") => match self.token.text {
                 _ if self.eat("async") => self.transfer()?,
                 _ if self.eat("commit") => StmtKind::Commit,
                 _ if self.eat("wait") => StmtKind::Wait(self.count()?),
                 _ => return Err(self.unexpected("`async`, `commit` or `wait`")),
             },
-            _ => {
-                self.go_to(unknown);
-                return Err(self.unexpected("a statement"));
-            }
+            _ => return Err(first.unexpected("a statement")),
         })
     }
 
     fn declaration(&mut self, word: &str) -> Result<StmtKind> {
-        let span = self.token().span;
+        let span = self.token.span;
         let name = self.new_name()?;
         self.expect(":")?;
         let mut buffer = self.buffer(name, Storage::Own(if word == "local" { Space::Local } else { Space::Shared }))?;
@@ -504,7 +471,7 @@ impl<'a> Parser<'a> {
     fn operator(&mut self) -> Result<Operator> {
         self.expect("with")?;
         self.expect("(")?;
-        let span = self.token().span;
+        let span = self.token.span;
         let operands: Vec<_> = self.list(")", |parser| parser.new_symbol(false, false))?;
         let [(left_name, left), (right_name, right)] = operands[..] else {
             return Err(Error::invalid(span, "an operator takes two operands"));

@@ -139,7 +139,7 @@ impl<'k> Analysis<'k> {
         this.contract = this.here;
         this.suggest_launches();
         this.walk(kernel.body());
-        this.sites.sort_by_key(|site| kernel.places.span(site.place).start);
+        this.sites.sort_by_cached_key(|site| kernel.places.span(site.place).start);
         this.find_invariants();
         this
     }
