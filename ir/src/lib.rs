@@ -30,5 +30,12 @@ pub use uniformity::Uniformity;
 /// Runs one step of a recursion whose depth the input decides, on a stack that grows as needed.
 #[inline]
 pub fn deep<T>(step: impl FnOnce() -> T) -> T {
-    stacker::maybe_grow(128 << 10, 4 << 20, step)
+    thread_local!(static FIRST: std::cell::Cell<usize> = const { std::cell::Cell::new(0) });
+    let local = 0u8;
+    let here = (&raw const local).addr();
+    if FIRST.get() == 0 {
+        FIRST.set(here);
+    }
+    // Finding the end of the main thread's stack reads a file, and most runs never get near it.
+    if FIRST.get().abs_diff(here) < 32 << 10 { step() } else { stacker::maybe_grow(128 << 10, 4 << 20, step) }
 }

@@ -12,7 +12,6 @@ mod run;
 mod show;
 
 use std::path::Path;
-use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use itertools::Itertools;
@@ -35,12 +34,13 @@ impl Outcome {
 
 type Result<T> = std::result::Result<T, Failure>;
 
-pub fn main() -> ExitCode {
+/// Gives the exit code.
+pub fn main() -> i32 {
     match execute(Cli::parse().command) {
-        Ok(outcome) => ExitCode::from(u8::from(outcome == Outcome::Finding)),
+        Ok(outcome) => i32::from(outcome == Outcome::Finding),
         Err(Failure(message)) => {
             files::diagnose(&message);
-            ExitCode::from(2)
+            2
         }
     }
 }

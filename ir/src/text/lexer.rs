@@ -63,7 +63,7 @@ impl<'a> Tokens<'a> {
     }
 
     #[inline(always)]
-pub fn next(&mut self) -> Token<'a> {
+    pub fn next(&mut self) -> Token<'a> {
         while let Some(kind) = self.lexer.next() {
             let span = Span { start: self.lexer.span().start as u32, end: self.lexer.span().end as u32 };
             if kind != Ok(TokenKind::Comment) {

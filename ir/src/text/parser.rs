@@ -61,7 +61,7 @@ pub(super) struct Parser<'a> {
 
 impl<'a> Parser<'a> {
     #[inline(never)]
-pub fn advance(&mut self) -> &'a str {
+    pub fn advance(&mut self) -> &'a str {
         let Token { span, text, .. } = self.token;
         (self.last_span, self.token, self.following) = (span, self.following, self.tokens.next());
         text
