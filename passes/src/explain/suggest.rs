@@ -82,19 +82,20 @@ impl Chooser<'_, '_> {
         clauses.iter().fold(context, |context, &clause| self.a.prover.assume(context, clause))
     }
 
-    fn covers(&mut self, clauses: &[Term], obligation: &Obligation) -> bool {
+    fn covers(&mut self, clauses: &[Term], obligation: &Obligation, budget: Budget) -> bool {
         let context = self.with(obligation.context, clauses);
-        self.a.prover.proves(context, obligation.condition.goal, Budget::FULL)
+        self.a.prover.proves(context, obligation.condition.goal, budget)
     }
 
     /// Adds the weakest condition that proves the obligation and still lets a launch reach it.
     fn cover(&mut self, obligation: &Obligation) -> Option<()> {
         let known = self.clauses.clone();
-        if self.covers(&known, obligation) {
+        if self.covers(&known, obligation, Budget::FULL) {
             return Some(());
         }
+        let projected = self.a.project(obligation.condition.goal, &self.names).unwrap_or_default();
         let candidates = self
-            .candidates(obligation)
+            .candidates(obligation, &projected)
             .into_iter()
             .unique()
             .map(|clauses| (self.rank(&clauses), clauses))
@@ -104,7 +105,9 @@ impl Chooser<'_, '_> {
         for (_, clauses) in candidates {
             let all = [&known[..], &clauses].concat();
             let launches = self.with(self.a.contract, &all);
-            if !self.covers(&all, obligation) || self.a.prover.proves(launches, Term::FALSE, Budget::MEDIUM) {
+            // The other candidates are blind guesses, and there can be hundreds.
+            let budget = if clauses == projected { Budget::FULL } else { Budget::MEDIUM };
+            if !self.covers(&all, obligation, budget) || self.a.prover.proves(launches, Term::FALSE, Budget::MEDIUM) {
                 continue;
             }
             let reaches = self.with(obligation.context, &all);
@@ -130,7 +133,7 @@ impl Chooser<'_, '_> {
         for at in (0..self.clauses.len()).rev() {
             let mut others = self.clauses.clone();
             others.remove(at);
-            if !others.is_empty() && open.iter().all(|obligation| self.covers(&others, obligation)) {
+            if !others.is_empty() && open.iter().all(|obligation| self.covers(&others, obligation, Budget::FULL)) {
                 self.clauses = others;
             }
         }
@@ -147,10 +150,8 @@ impl Chooser<'_, '_> {
     }
 
     /// The goal at its worst case, round or positive sizes, and both together.
-    fn candidates(&mut self, obligation: &Obligation) -> Vec<Vec<Term>> {
-        let goal = obligation.condition.goal;
-        let mut candidates = Vec::from_iter(self.a.project(goal, &self.names));
-        let mut roots = vec![goal];
+    fn candidates(&mut self, obligation: &Obligation, projected: &[Term]) -> Vec<Vec<Term>> {
+        let (mut candidates, mut roots) = (vec![projected.to_vec()], vec![obligation.condition.goal]);
         roots.extend(self.a.prover.all_facts(obligation.context));
         let parts = self.a.prover.terms.subterms(&roots, 256);
 
@@ -177,11 +178,10 @@ impl Chooser<'_, '_> {
                 _ => {}
             }
         }
-        let projected = candidates.first().cloned().unwrap_or_default();
+
         candidates.extend(simple.iter().map(|&clause| vec![clause]));
-        candidates.extend(
-            simple.iter().map(|&clause| [&projected[..], &[clause]].concat()).filter(|_| !projected.is_empty()),
-        );
+        candidates
+            .extend(simple.iter().map(|&clause| [projected, &[clause]].concat()).filter(|_| !projected.is_empty()));
         candidates.retain(|clauses| !clauses.is_empty() && !clauses.contains(&Term::FALSE));
         candidates
     }

@@ -3,8 +3,10 @@
 //! Every derived row follows from the given ones, so a contradiction is a proof. A row that overflows is left out,
 //! which can only lose one.
 
+use itertools::Itertools;
+
 use super::Budget;
-use super::interval::{INFINITE, Interval};
+use super::interval::{INFINITE, Interval, floor_quotient};
 use super::linear::{Contradiction, Linear, Row, Sum, System, Var, coefficient, combine, evaluate, gcd, span};
 
 /// Rows past this many are left out.
@@ -22,6 +24,21 @@ pub enum Relaxation {
 enum Step {
     Defined(Var, Linear),
     Bounded(Var, Vec<Row>),
+}
+
+/// Whether a row bounds one of its variables from below, and from above.
+#[derive(Clone, Copy)]
+struct Sides([bool; 2]);
+
+impl Sides {
+    fn of(row: &Row, coefficient: i128) -> Self {
+        let (has_lo, has_hi) = (row.range.lo > -INFINITE, row.range.hi < INFINITE);
+        Self(if coefficient > 0 { [has_lo, has_hi] } else { [has_hi, has_lo] })
+    }
+
+    fn opposes(self, other: Self) -> bool {
+        self.0[0] && other.0[1] || self.0[1] && other.0[0]
+    }
 }
 
 struct Eliminator {
@@ -88,8 +105,7 @@ impl Eliminator {
         let mut sides = vec![[(0i64, 1i128); 2]; bounds.len()];
         for row in &self.system.rows {
             for &(var, factor) in &row.sum {
-                let range = if factor > 0 { row.range } else { row.range.negated() };
-                for (side, exists) in sides[var].iter_mut().zip([range.lo > -INFINITE, range.hi < INFINITE]) {
+                for (side, exists) in sides[var].iter_mut().zip(Sides::of(row, factor).0) {
                     if exists {
                         *side = (side.0 + 1, side.1.max(factor.abs()));
                     }
@@ -122,19 +138,23 @@ impl Eliminator {
             row.range.lo = if span.lo >= row.range.lo { -INFINITE } else { row.range.lo };
             row.range.hi = if span.hi <= row.range.hi { INFINITE } else { row.range.hi };
         }
-        for (at, first) in rows.iter().enumerate().rev().take(if is_fixed { 1 } else { usize::MAX }) {
-            for second in &rows[..at] {
-                let (a, b) = (coefficient(&first.sum, var), coefficient(&second.sum, var));
-                let common = gcd(&[(var, b)], a.abs());
-                let (a, b) = if common == 1 { (a, b) } else { (a / common, b / common) };
-                let range = first.range.scaled(b).minus(second.range.scaled(a));
-                if range != Interval::ALL
-                    && self.system.rows.len() < MAX_ROWS
-                    && budget.spend(1)
-                    && let Some(sum) = combine(b, &first.sum, -a, &second.sum)
-                {
-                    self.system.add(Row::new(sum, range))?;
-                }
+        let sides = rows.iter().map(|row| Sides::of(row, coefficient(&row.sum, var))).collect_vec();
+        let pairs = (0..rows.len()).rev().take(if is_fixed { 1 } else { usize::MAX });
+        for (first, second) in pairs.flat_map(|first| (0..first).map(move |second| (first, second))) {
+            if !sides[first].opposes(sides[second]) {
+                continue;
+            }
+            let (first, second) = (&rows[first], &rows[second]);
+            let (a, b) = (coefficient(&first.sum, var), coefficient(&second.sum, var));
+            let common = gcd(&[(var, b)], a.abs());
+            let (a, b) = (floor_quotient(a, common), floor_quotient(b, common));
+            let range = first.range.scaled(b).minus(second.range.scaled(a));
+            if range == Interval::ALL {
+                continue;
+            } else if self.system.rows.len() >= MAX_ROWS || !budget.spend(1) {
+                break;
+            } else if let Some(sum) = combine(b, &first.sum, -a, &second.sum) {
+                self.system.add(Row::new(sum, range))?;
             }
         }
         self.trail.push(Step::Bounded(var, rows));

@@ -121,7 +121,12 @@ impl Interval {
 }
 
 fn floor_bound(hi: i128, divisor: i128) -> i128 {
-    if hi == INFINITE || divisor == 1 { hi } else { hi.div_euclid(divisor) }
+    if hi == INFINITE { hi } else { floor_quotient(hi, divisor) }
+}
+
+/// For a positive divisor. Dividing 128 bits is slow, and most divisors are powers of two.
+pub fn floor_quotient(dividend: i128, divisor: i128) -> i128 {
+    if divisor & (divisor - 1) == 0 { dividend >> divisor.trailing_zeros() } else { dividend.div_euclid(divisor) }
 }
 
 fn saturating_product(a: i128, b: i128) -> i128 {

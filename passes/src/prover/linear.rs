@@ -4,7 +4,7 @@ use num_integer::Integer;
 use smallvec::SmallVec;
 
 use super::Interval;
-use super::interval::{checked_product, checked_sum};
+use super::interval::{checked_product, checked_sum, floor_quotient};
 
 pub type Var = usize;
 
@@ -37,10 +37,13 @@ pub fn coefficient(sum: &[(Var, i128)], var: Var) -> i128 {
 }
 
 pub fn gcd(sum: &[(Var, i128)], start: i128) -> i128 {
-    sum.iter().fold(start, |gcd, &(_, coefficient)| match (i64::try_from(gcd), i64::try_from(coefficient.abs())) {
-        (Ok(1), _) => 1,
-        (Ok(gcd), Ok(coefficient)) => gcd.gcd(&coefficient).into(),
-        _ => gcd.gcd(&coefficient),
+    sum.iter().fold(start, |gcd, &(_, coefficient)| match (gcd, coefficient.abs()) {
+        (1, _) => 1,
+        // Most coefficients are powers of two, on which the general method is at its slowest.
+        (a, b) if a.unsigned_abs().is_power_of_two() || b.unsigned_abs().is_power_of_two() => {
+            1 << (a | b).trailing_zeros()
+        }
+        (a, b) => i64::try_from(a).ok().zip(i64::try_from(b).ok()).map_or_else(|| a.gcd(&b), |(a, b)| a.gcd(&b).into()),
     })
 }
 
@@ -114,7 +117,7 @@ impl Row {
     pub fn new(mut sum: Sum, mut range: Interval) -> Self {
         let divisor = sum.first().map_or(1, |first| gcd(&sum, 0) * first.1.signum());
         if divisor != 1 {
-            sum.iter_mut().for_each(|term| term.1 = if divisor == -1 { -term.1 } else { term.1 / divisor });
+            sum.iter_mut().for_each(|term| term.1 = floor_quotient(term.1 * divisor.signum(), divisor.abs()));
             range = range.unscaled(divisor);
         }
         Self { sum, range }

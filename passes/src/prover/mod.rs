@@ -31,7 +31,7 @@ pub struct Budget(usize);
 impl Budget {
     /// For a bound of an access.
     pub const FULL: Self = Self(60_000);
-    /// For a guess at a loop's invariant.
+    /// For a guess at a loop's invariant or at a contract.
     pub const MEDIUM: Self = Self(12_000);
     /// For a question whose answer only makes the code better.
     pub const SMALL: Self = Self(4_000);
