@@ -300,3 +300,51 @@ def calls_with_an_address(Out):
 
 def test_a_call_that_is_not_inlined_is_listed():
     assert [it.operation for it in check(calls_with_an_address, (1,), normal(1)).unanalyzed] == ["tt.call"]
+
+
+def times(factor):
+    factor = tl.constexpr(factor)
+
+    @triton.jit
+    def scale(at):
+        return at * factor
+
+    return scale
+
+
+@triton.jit
+def fill_at(Out, PLACE: tl.constexpr):
+    tl.store(Out + tl.program_id(0) * 128 + PLACE(tl.arange(0, 128)), 1.0)
+
+
+def test_two_functions_of_one_name_get_a_proof_each():
+    kernel = safe(fill_at)
+    assert [is_masked(launch(kernel, (1,), normal(128), times(factor))) for factor in (1, 2)] == [False, True]
+
+
+def test_a_tensor_in_the_grid_counts_by_its_value():
+    kernel, blocks, same = safe(fill_at), torch.tensor(1), times(1)
+    assert not is_masked(launch(kernel, (blocks,), normal(128), same))
+    blocks += 7
+    assert is_masked(launch(kernel, (blocks,), normal(128), same))
+
+
+STEP = tl.constexpr(1)
+
+
+def test_a_changed_global_variable_is_refused(monkeypatch):
+    @safe
+    @triton.jit
+    def fill(Out):
+        tl.store(Out + tl.arange(0, 128) * STEP, 1.0)
+
+    assert is_masked(launch(fill, (1,), normal(100)))
+    monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
+    with pytest.raises(RuntimeError, match="has changed"):
+        launch(fill, (1,), normal(128))
+
+
+def test_tritons_interpreter_is_refused(monkeypatch):
+    monkeypatch.setenv("TRITON_INTERPRET", "1")
+    with pytest.raises(tileguard.Error, match="TRITON_INTERPRET"):
+        safe(fill_at)

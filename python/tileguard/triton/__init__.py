@@ -8,7 +8,7 @@ from typing import Any
 
 import triton
 
-from ..errors import require_version
+from ..errors import Error, require_version
 
 require_version("Triton", triton.__version__, ("3.6", "3.9"))
 
@@ -21,6 +21,8 @@ __all__ = ["SafeFunction", "check", "safe"]
 
 def safe(kernel: Any) -> SafeFunction:
     """Goes directly above `@triton.jit`. Outside its tensor's span, a load gives `other` or 0, and a write is dropped."""
+    if triton.knobs.runtime.interpret:
+        raise Error("`safe` adds its masks in Triton's compiler, so it cannot be used with TRITON_INTERPRET")
     if not isinstance(kernel, triton.JITFunction):
         raise TypeError(f"`safe` goes directly above `@triton.jit`, and was given {type(kernel).__name__}")
     return SafeFunction(kernel)

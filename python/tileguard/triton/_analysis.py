@@ -8,7 +8,7 @@ from triton import knobs, language
 from triton._C.libtriton import ir
 from triton.backends.compiler import GPUTarget, Language
 from triton.compiler import ASTSource, make_backend
-from triton.runtime.jit import MockTensor, create_function_from_signature
+from triton.runtime.jit import JITCallable, MockTensor, create_function_from_signature
 
 from .. import _native
 from ..errors import Error
@@ -25,6 +25,15 @@ def offline_compiler(kernel: Any) -> Compiler:
     """One that needs no GPU."""
     backend = make_backend(target := GPUTarget("cuda", 90, 32))
     return target, backend, create_function_from_signature(kernel.signature, kernel.params, backend)
+
+
+def spelled(constant: Any) -> str:
+    """Tells constants apart. Two functions can have one name, and so one `repr`."""
+    constant = constant.value if isinstance(constant, language.constexpr) else constant
+    if isinstance(constant, tuple | list | dict):
+        parts = constant.items() if isinstance(constant, dict) else constant
+        return f"{type(constant).__name__}({', '.join(map(spelled, parts))})"
+    return str(constant.cache_key) if isinstance(constant, JITCallable) else repr(constant)
 
 
 def span_of(tensor: Any) -> int:
@@ -74,8 +83,10 @@ class Analysis:
         named = {**named, "debug": named.get("debug", kernel.debug) or knobs.runtime.debug}
         bound, specialization, extra = binder(*arguments, **named)
         # Alignment changes no operation, so only the types, the constants and the options tell specializations apart.
-        key = repr(([it if it[0] == "constexpr" else it[0] for it in specialization], extra, target))
+        key = spelled(([it if it[0] == "constexpr" else it[0] for it in specialization], extra, target))
         if key not in cache:
+            # This records the kernel's global variables, so that Triton refuses a launch once one has changed.
+            _ = kernel.cache_key
             options, signature, constants, _ = kernel._pack_args(backend, named, bound, specialization, extra)
             context = ir.context()
             ir.load_dialects(context)

@@ -10,7 +10,7 @@ from triton.compiler import CompiledKernel
 from triton.runtime import driver
 from triton.runtime.jit import MockTensor
 
-from ._analysis import span_of
+from ._analysis import span_of, spelled
 
 
 @dataclass(slots=True)
@@ -55,11 +55,11 @@ def dispatcher(
     by_name = [it for it in params if kernel.signature.parameters[it.name].kind is inspect.Parameter.KEYWORD_ONLY]
     declared = "".join(f"{'*, ' * (by_name[:1] == [param])}{declare(param)}, " for param in params)
     bound = ", ".join(f"{param.name!r}: {param.name}" for param in params)
-    summaries = "".join(f"{'repr' if param.is_constexpr else '_summary'}({param.name}), " for param in params)
+    summaries = "".join(f"{'_spelled' if param.is_constexpr else '_summary'}({param.name}), " for param in params)
     # A parameter such as `num_warps` is an option too if it is given by name.
     setting = "_grid, *_named, _driver.active.get_current_device(), _runtime.debug, _compilation.instrumentation_mode"
     source = f"""
-def dispatch(grid, warmup, /, *arguments, **named):
+def _dispatch(grid, warmup, /, *arguments, **named):
     return _find(grid, warmup, arguments, named, *arguments, **named)
 
 def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
@@ -69,9 +69,11 @@ def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
         _key = ({setting}, *_options.items(), {", ".join(map(key_of, params))})
         _launch = _launches.get(_key)
     except (AttributeError, TypeError):
-        _key = ({setting}, repr(_options), {summaries})
+        _key = ({setting}, _spelled(_options), {summaries})
         _launch = _launches.get(_key)
     if _launch is None:
+        if (_plain := _in_ints(_grid)) is not _grid:
+            return _dispatch(_plain, _warmup, *_arguments, **_named)
         _launch = _choose(_key, _grid, _arguments, _named)
     if _launch.start is None or _warmup or _hooks:
         return _launch.run(_grid, _warmup, _arguments, _named)
@@ -79,10 +81,16 @@ def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
     return _launch.compiled
 """
     scope = {"_launches": launches, "_choose": choose, "_span_of": span_of, "_summary": _summary}
+    scope |= {"_spelled": spelled, "_in_ints": _in_ints}
     scope |= {"_driver": driver, "_runtime": knobs.runtime, "_compilation": knobs.compilation}
     scope |= {"_defaults": [param.default for param in params], "_hooks": kernel.pre_run_hooks}
     exec(source, scope)  # noqa: S102 - only identifiers are put in
-    return cast(Callable[..., Any], scope["dispatch"])
+    return cast(Callable[..., Any], scope["_dispatch"])
+
+
+def _in_ints(grid: Any) -> Any:
+    """A tensor would be known by its identity, and keep its proof when its value changes."""
+    return grid if grid is None or all(type(size) is int for size in grid) else tuple(map(int, grid))
 
 
 def _summary(argument: Any) -> Any:
@@ -91,4 +99,4 @@ def _summary(argument: Any) -> Any:
         return argument.dtype
     if hasattr(argument, "data_ptr"):
         return argument.dtype, argument.data_ptr() % 16 == 0, span_of(argument)
-    return float if argument.__class__ is float else repr(argument)
+    return float if argument.__class__ is float else spelled(argument)
