@@ -15,9 +15,14 @@ use crate::program::Program;
 
 type Node<'py> = Bound<'py, PyAny>;
 
-/// The wrapped and the exact value of an integer, whether a wrap inside may make them differ in other ways than by a
-/// multiple of the type's size, and the part of the expression that has accesses or opaque values, if any.
-pub type Term = (Option<u32>, Option<u32>, bool, Option<Py<PyAny>>);
+/// The wrapped and the exact value of an integer, its [`Wraps`], and the part of the expression that has accesses or
+/// opaque values, if any.
+pub type Term = (Option<u32>, Option<u32>, Wraps, Option<Py<PyAny>>);
+
+/// `None` if working in 64 bits changes a value by a multiple of its type's size at most, and leaves no wrap in it.
+/// Otherwise two truth values: that a wrap happens which 64 bits do not undo, and that a wrap reaches an operator which
+/// TileLang simplifies as if there were none, so that the result may be anything.
+type Wraps = Option<(u32, u32)>;
 
 #[derive(Clone, Copy)]
 struct Width {
@@ -58,7 +63,7 @@ pub struct Memory {
     kinds: FxHashMap<usize, Kind>,
     vars: ByNode<(Option<u32>, Option<Width>)>,
     /// Of the pure expressions since the last change of scope or of a variable.
-    terms: ByNode<(Option<[u32; 2]>, bool, Option<Width>)>,
+    terms: ByNode<(Option<[u32; 2]>, Wraps, Option<Width>)>,
 }
 
 fn address(node: &Node) -> PyResult<usize> {
@@ -127,7 +132,7 @@ impl Memory {
 }
 
 fn plain(value: Option<u32>, width: Option<Width>) -> Read {
-    Read { term: (value, value, false, None), width }
+    Read { term: (value, value, None, None), width }
 }
 
 pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
@@ -142,13 +147,13 @@ pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
         _ => {}
     }
     let key = address(node)?;
-    if let Some(&(_, (values, may_differ, width))) = program.tir.borrow().terms.get(&key) {
-        return Ok(Read { term: (values.map(|it| it[0]), values.map(|it| it[1]), may_differ, None), width });
+    if let Some(&(_, (values, wraps, width))) = program.tir.borrow().terms.get(&key) {
+        return Ok(Read { term: (values.map(|it| it[0]), values.map(|it| it[1]), wraps, None), width });
     }
     let found = deep(|| compound(program, node, kind, reader))?;
-    if let (wrapped, exact, may_differ, None) = found.term {
+    if let (wrapped, exact, wraps, None) = found.term {
         let values = wrapped.zip(exact).map(Into::into);
-        program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), (values, may_differ, found.width)));
+        program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), (values, wraps, found.width)));
     }
     Ok(found)
 }
@@ -224,20 +229,46 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
     let parts = || PyList::new(py, reads.iter().map(|it| it.term.3.as_ref()));
     let values: Option<Vec<[Value; 2]>> = reads.iter().map(|it| Some([Value(it.term.0?), Value(it.term.1?)])).collect();
     let evaluated = width.zip(values).map(|(width, values)| evaluate(program, node, op, width, &values)).transpose()?;
-    let (wrapped, exact, may_differ) = match (width, evaluated.flatten()) {
-        (_, Some((wrapped, exact))) => {
-            let differs = |(at, it): (usize, &Read)| it.term.2 || !keeps_low_bits(op, at) && it.term.0 != it.term.1;
-            (Some(wrapped.0), Some(exact.0), !matches!(op, Kind::Cast) && reads.iter().enumerate().any(differs))
+    let (wrapped, exact, wraps) = match (width, evaluated.flatten()) {
+        (Some(width), Some([unwrapped, wrapped, exact])) => {
+            (Some(wrapped.0), Some(exact.0), wraps(program, op, width, &reads, [unwrapped, wrapped]))
         }
         (Some(_), None) => {
             let term = reader.call_method1(intern!(py, "unbounded"), (node, parts()?))?.extract()?;
             return Ok(Read { term, width });
         }
-        (None, _) => (None, None, false),
+        (None, _) => (None, None, None),
     };
     let has_part = reads.iter().any(|it| it.term.3.is_some());
     let part = has_part.then(|| PyResult::Ok((node, parts()?).into_pyobject(py)?.into_any().unbind())).transpose()?;
-    Ok(Read { term: (wrapped, exact, may_differ, part), width })
+    Ok(Read { term: (wrapped, exact, wraps, part), width })
+}
+
+fn wraps(program: &Program, op: Kind, width: Width, operands: &[Read], [unwrapped, wrapped]: [Value; 2]) -> Wraps {
+    let p = &mut *program.p();
+    let (mut stays, mut spoils) = (Vec::new(), Vec::new());
+    let is_signed = width.is_signed || operands.iter().any(|it| it.width.is_some_and(|it| it.is_signed));
+    let is_simplified = is_signed
+        && matches!(op, Kind::Compare(_) | Kind::Binary(_))
+        && !matches!(op, Kind::Binary(Binary::Shl | Binary::Shr))
+        && !keeps_low_bits(op, 0);
+    let mut may_differ = false;
+    for (at, &Read { term: (wrapped, exact, wraps, _), .. }) in operands.iter().enumerate() {
+        let own = wraps.map(|(stays, spoils)| [Value(stays), Value(spoils)]);
+        let differs = wrapped.zip(exact).filter(|(a, b)| a != b && !keeps_low_bits(op, at));
+        let differs = differs.map(|(a, b)| p.compare(Compare::Ne, Value(a), Value(b)));
+        may_differ |= own.is_some() || differs.is_some();
+        stays.extend(own.map(|it| it[0]).into_iter().chain(differs.filter(|_| matches!(op, Kind::Cast))));
+        spoils.extend(own.map(|it| it[1]));
+        spoils.extend(own.map(|it| it[0]).into_iter().chain(differs).filter(|_| is_simplified));
+    }
+    if wrapped != unwrapped && !width.is_signed && width.bits > 1 && !matches!(op, Kind::Cast) {
+        stays.push(p.compare(Compare::Ne, wrapped, unwrapped));
+    }
+    (may_differ || !stays.is_empty()).then(|| {
+        let never = p.int(0);
+        [stays, spoils].map(|cases| cases.into_iter().reduce(|a, b| p.or(a, b)).unwrap_or(never).0).into()
+    })
 }
 
 /// Whether the low bits of the result depend only on the low bits of this operand, so that a wrap in it changes none.
@@ -250,15 +281,15 @@ fn keeps_low_bits(op: Kind, operand: usize) -> bool {
     }
 }
 
-/// Each operand is its wrapped and its exact value, and so is the result. `None` if the result depends on the code that
-/// is generated.
+/// Each operand is its wrapped and its exact value. The result is those two, after the value before this node's wrap.
+/// `None` if it depends on the code that is generated.
 fn evaluate(
     program: &Program,
     node: &Node,
     op: Kind,
     width: Width,
     values: &[[Value; 2]],
-) -> PyResult<Option<(Value, Value)>> {
+) -> PyResult<Option<[Value; 3]>> {
     let count =
         matches!(op, Kind::Ramp).then(|| node.getattr("lanes")?.getattr("value")?.extract::<u32>()).transpose()?;
     let on = |side: usize| {
@@ -306,5 +337,5 @@ fn evaluate(
         _ if values.iter().all(|[wrapped, exact]| wrapped == exact) => unwrapped,
         _ => on(1),
     };
-    Ok(Some((wrapped, exact)))
+    Ok(Some([unwrapped, wrapped, exact]))
 }

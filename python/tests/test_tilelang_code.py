@@ -3,8 +3,10 @@
 import re
 
 import pytest
+import tilelang
 import tilelang.language as T
 from tilelang import tvm
+from tilelang.contrib import nvcc
 
 from tilelang_kernels import NO_TMA
 from tilelang_support import before_the_pass, legalized, lower, open_sites, replaced_pass
@@ -210,3 +212,82 @@ def test_rows_that_a_loaded_index_picks_stay_wide_and_asynchronous(rows):
 
     ours, theirs = cuda(main, NO_TMA), lower(main, config=NO_TMA).kernel_source
     assert all(ours.count(wide) >= theirs.count(wide) > 0 for wide in ("cp_async_gs_conditional<16>", "*(uint4*)"))
+
+
+def stores_at(dtype, index):
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), dtype), Table: T.Tensor((1000,), "float32"), width: T.int32):
+        with T.Kernel(1, threads=128):
+            key = Keys[T.get_thread_binding()]
+            if key >= 0 and width >= 0:
+                Table[index(key, width)] = 1.0
+
+    return main
+
+
+@pytest.mark.parametrize(
+    "dtype, index, tests",
+    [
+        ("uint32", lambda key, _: key % 1000 - 1, 1),
+        ("uint8", lambda key, _: T.cast(key, "uint32") - 1, 1),
+        ("int32", lambda key, width: T.cast(key * width, "int64"), 2),
+    ],
+)
+def test_a_wrap_that_64_bits_do_not_undo_is_spelled_out_in_its_guard(dtype, index, tests):
+    guard = [line for line in cuda(stores_at(dtype, index)).splitlines() if "if (" in line][-1]
+    assert guard.count("& (int64_t)4294967295") == tests
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        lambda key, _: key * 31 % 1000,
+        lambda key, width: T.min(T.max(key * width, 0), 999),
+        lambda key, width: T.cast(key * width, "int64") % 1000,
+    ],
+)
+def test_an_operator_that_is_simplified_as_if_nothing_wraps_gets_64_bits(index):
+    function = stores_at("int32", index)
+    assert [site.buffer for site in open_sites(before_the_pass(function))] == ["Table"]
+    assert "((int64_t)key) *" in next(line for line in cuda(function).splitlines() if "Table[" in line)
+
+
+def test_a_variable_that_holds_a_remainder_of_a_wrapped_product_may_be_negative():
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), "int32"), Table: T.Tensor((1000,), "float32")):
+        with T.Kernel(1, threads=128):
+            key = Keys[T.get_thread_binding()]
+            if key >= 0:
+                slot = T.alloc_var("int32", init=key * 31 % 1000)
+                Table[slot] = 1.0
+
+    assert "0 <= slot" in cuda(main)
+
+
+def test_a_guarded_atomic_stays_behind_the_left_side_of_an_and():
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), "int32"), Counts: T.Tensor((8,), "int32"), Out: T.Tensor((128,), "int32")):
+        with T.Kernel(1, threads=128):
+            thread = T.get_thread_binding()
+            if thread < 5 and T.atomic_add(Counts[Keys[thread]], 1, return_prev=True) == 0:
+                Out[thread] = 1
+
+    source = cuda(main)
+    assert source.index("< 5") < source.index("AtomicAdd")
+
+
+def test_a_vector_that_is_loaded_lane_by_lane_compiles():
+    def copy(dtype, lanes):
+        @T.prim_func
+        def main(A: T.Tensor((N,), dtype), B: T.Tensor((1024,), dtype)):
+            with T.Kernel(1, threads=32):
+                first = T.get_thread_binding() * lanes
+                B[first : first + lanes] = A[first : first + lanes]
+
+        return main
+
+    kinds = [("float16", 8), ("bfloat16", 2), ("int8", 16), ("uint8", 2), ("int16", 4), ("float32", 8), ("float32", 4)]
+    source = "\n".join(cuda(copy(*kind)).replace("main_kernel", f"copy{at}") for at, kind in enumerate(kinds))
+    includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
+    ptx = nvcc.compile_cuda(source, "ptx", ["-arch=sm_90a"], ["-std=c++20", *includes])
+    assert ptx.count(b".entry") == len(kinds)

@@ -12,7 +12,7 @@ Plan: TypeAlias = tuple[list[Check], list[Rung]]
 # The open checks, and a counterexample: its inputs, its bound, and that bound's index and size.
 Finding: TypeAlias = tuple[list[Check], tuple[list[tuple[str, int]], int, int, int] | None]
 # The wrapped value, the exact value, whether a wrap inside may matter, and the part that has accesses or opaque values.
-Term: TypeAlias = tuple[int | None, int | None, bool, Any]
+Term: TypeAlias = tuple[int | None, int | None, tuple[int, int] | None, Any]
 # Each argument's value or span, and the grid.
 Known: TypeAlias = tuple[Sequence[int | None], Sequence[int | None]]
 

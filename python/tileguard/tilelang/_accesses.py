@@ -41,11 +41,13 @@ class AccessReader(ExpressionReader):
 
         Both are tested in 64: the compilers take it that nothing overflows, and would remove a test that it does not.
         """
-        pure, (wrapped, exact, may_differ, _) = self.split(expr, side.bound)
+        pure, (wrapped, exact, wraps, _) = self.split(expr, side.bound)
         assert wrapped is not None and exact is not None
         side.indices.append(pure)
-        wide = self.math.of(pure, exact, wrapped)
-        return [wide, wide._replace(value=wrapped)] if may_differ and exact != wrapped else [wide]
+        keeps_a_wrap = wraps is not None and self.program.range(wraps[0]) != (0, 0)
+        narrow = exact if wraps is None else self.spoiled(wrapped, wraps[1], str(pure.dtype))
+        wide = self.math.of(pure, exact, is_widened=keeps_a_wrap or not exact == wrapped == narrow)
+        return [wide, wide._replace(value=narrow)] if keeps_a_wrap or narrow != exact else [wide]
 
     def _written(self, buffer: Buffer) -> None:
         if buffer.key in self.contents:
@@ -151,7 +153,7 @@ class AccessReader(ExpressionReader):
                 count,
             )
             for loop in reversed(self.loops):
-                wanted = self.math.plus(wanted, self.math.times(self.math.of(loop.var, loop.lane, loop.lane), stride))
+                wanted = self.math.plus(wanted, self.math.times(self.math.of(loop.var, loop.lane), stride))
                 stride *= loop.count
             side.limits.append(Limit("layout", self.math.apply("-", flat, wanted), self.math.constant(1), "contiguous"))
         if (total := self._moved_at_once(count, bits)) > bits:
@@ -204,19 +206,19 @@ class AccessReader(ExpressionReader):
             # TileLang keeps an assumption after the variable changes, and would remove a guard that names it.
             if self.assuming:
                 self.assumed.add(buffer.key)
-            return value, value, False, Whole(node, [None]) if self.indexing and buffer.key in self.assumed else None
+            return value, value, None, Whole(node, [None]) if self.indexing and buffer.key in self.assumed else None
         access, indices = self._plain(
             self._steady(node) if self.indexing and self.loops else node, "read", dtype.lanes, []
         )
         if (values := range_of(str(dtype))) is None:
-            return None, None, False, access
+            return None, None, None, access
         lanes = [it.value for it in indices] + ([self.program.lane(dtype.lanes)] if dtype.lanes > 1 else [])
         if self.is_parameter(buffer) and buffer.key not in self.unfollowed:
             memory = self.contents[buffer.key] = self.contents[buffer.key] or self.program.input(buffer.name, 0, 1)
             value = self.program.unchanging(memory, lanes, *values)
         else:
             value = self.program.opaque(*values, lanes)
-        return value, value, False, access
+        return value, value, None, access
 
     def _steady(self, load: Expr) -> Expr:
         """TileLang writes a row as `(i * 8 + lane) // 8`, which hides that all lanes load the same index."""
@@ -238,7 +240,7 @@ class AccessReader(ExpressionReader):
 
     def store(self, node: Any) -> Part:
         effects = self.effects
-        value, _, _, part = self.term(node.value)
+        value, part = self.stored(node.value)
         has_effect = self.effects > effects
         key = self.buffer(node.buffer).key
         if key in self.variables:
@@ -255,12 +257,12 @@ class AccessReader(ExpressionReader):
         arguments = list(node.args)
         if name in COPIES and self.is_pointer(arguments[0]) and self.is_pointer(arguments[1]):
             if isinstance(arguments[2], tir.IntImm) and arguments[2].value > 0:
-                return None, None, False, self._copy(node, name, arguments)
+                return None, None, None, self._copy(node, name, arguments)
         elif name.startswith("tl.atomic_") and name.endswith("_elem_op") and self.is_pointer(arguments[0]):
             value = self.unknown(str(node.dtype)) if range_of(str(node.dtype)) else None
             effects, access = self.effects, self._atomic(node, name, arguments)
             access.has_effect, self.effects = self.effects > effects, self.effects + 1
-            return value, value, False, access
+            return value, value, None, access
         elif name == "tl.__ldg" and isinstance(arguments[0], tir.BufferLoad):
             term = self.load(arguments[0])
             if isinstance(term[3], Access):

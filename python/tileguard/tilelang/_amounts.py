@@ -19,6 +19,7 @@ WIDENED_CALLS = {
     *(f"tirx.bitwise_{name}" for name in ("and", "or", "xor", "not")),
     *(f"tirx.{name}" for name in ("shift_left", "shift_right", "if_then_else", "likely")),
 }
+WRAPPING_CALLS = ("tirx.shift_left", "tirx.bitwise_not")
 OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
 
 
@@ -66,26 +67,40 @@ def cast(dtype: str, value: int | Expr) -> Expr:
     return value if value.dtype == dtype else tir.Cast(dtype, value)
 
 
-def widen(expr: Expr) -> Expr:
-    """Works an index out in 64 bits, as TileLang does where it might overflow."""
+def widen(expr: Expr, wraps: bool = False) -> Expr:
+    """Works an index out in 64 bits, as TileLang does where it might overflow.
+
+    Unsigned arithmetic and what is in a cast still wrap. That is spelled out, since the compilers take it that nothing
+    overflows, and would remove a test that it does not.
+    """
     lanes = f"x{expr.dtype.lanes}" if expr.dtype.lanes > 1 else ""
-    dtype = ("bool" if expr.dtype.startswith("bool") else "int64") + lanes
-    if expr.dtype.startswith("uint"):
-        return tir.Cast(dtype, expr)
-    if isinstance(expr, tir.Ramp):
-        return tir.Ramp(widen(expr.base), widen(expr.stride), expr.lanes)
-    if isinstance(expr, tir.Broadcast):
-        return tir.Broadcast(widen(expr.value), expr.lanes)
-    if isinstance(expr, WIDENED + TESTS):
-        return type(expr)(widen(expr.a), widen(expr.b))
-    if isinstance(expr, tir.Not):
-        return tir.Not(widen(expr.a))
-    if isinstance(expr, tir.Select):
-        return tir.Select(widen(expr.condition), widen(expr.true_value), widen(expr.false_value))
-    if name_of(expr) in WIDENED_CALLS:
-        return tir.Call(dtype, expr.op, [widen(it) for it in expr.args])
-    is_undone = isinstance(expr, tir.Cast) and expr.dtype == "int32" and range_of(expr.value.dtype)
-    return cast(dtype, expr.value if is_undone else expr)
+    own, wraps = range_of(str(expr.dtype)), wraps or expr.dtype.startswith("uint")
+    dtype = ("bool" if own == (0, 1) else "int64") + lanes
+    if isinstance(expr, tir.Cast) and own not in (None, (0, 1)) and (given := range_of(str(expr.value.dtype))):
+        wide = cast(dtype, widen(expr.value, wraps=True))
+        return wide if own == INT32 and not wraps or own[0] <= given[0] and given[1] <= own[1] else _wrap(wide, own)
+    if isinstance(expr, tir.Ramp | tir.Broadcast):
+        parts = (expr.base, expr.stride) if isinstance(expr, tir.Ramp) else (expr.value,)
+        wide = type(expr)(*(widen(it, wraps) for it in parts), expr.lanes)
+    elif isinstance(expr, WIDENED + TESTS) and range_of(str(expr.a.dtype)):
+        wide = type(expr)(widen(expr.a, wraps), widen(expr.b, wraps))
+    elif isinstance(expr, tir.Not):
+        wide = tir.Not(widen(expr.a, wraps))
+    elif isinstance(expr, tir.Select):
+        wide = tir.Select(*(widen(it, wraps) for it in (expr.condition, expr.true_value, expr.false_value)))
+    elif name_of(expr) in WIDENED_CALLS:
+        wide = tir.Call(dtype, expr.op, [widen(it, wraps) for it in expr.args])
+    else:
+        return cast(dtype, expr)
+    may_wrap = isinstance(expr, tir.Add | tir.Sub | tir.Mul | tir.Ramp) or name_of(expr) in WRAPPING_CALLS
+    return _wrap(wide, own) if wraps and may_wrap and own else wide
+
+
+def _wrap(wide: Expr, into: tuple[int, int]) -> Expr:
+    least, most = into
+    if most - least not in range(2, 2**32):
+        return wide
+    return ((wide + tir.const(-least, "int64")) & tir.const(most - least, "int64")) + tir.const(least, "int64")
 
 
 def lane_of(expr: Expr, lane: int) -> Expr:
@@ -123,15 +138,15 @@ class Arithmetic:
     def lane(self, value: int) -> Amount:
         return Amount(value, True, lambda at: cast(at.dtype, at.lane))
 
-    def of(self, expr: Expr, value: int, wrapped: int) -> Amount:
-        """`value` is the exact value of `expr`, or the wrapped one."""
+    def of(self, expr: Expr, value: int, is_widened: bool = False) -> Amount:
+        """If `expr` might wrap, it has `value` only once it is widened."""
 
         def write(at: Position) -> Expr:
             here = lane_of(expr, at.lane)
             here = tir.stmt_functor.substitute(here, at.loops) if at.loops else here
-            return widen(here) if value != wrapped and at.dtype == "int64" else cast(at.dtype, here)
+            return widen(here) if is_widened and at.dtype == "int64" else cast(at.dtype, here)
 
-        return Amount(value, value == wrapped and self.fits(value), write)
+        return Amount(value, not is_widened and self.fits(value), write)
 
     def apply(self, op: str, a: Amount, b: Amount) -> Amount:
         value = self.program.apply(op, a.value, b.value)

@@ -15,7 +15,7 @@ from ._parts import Access, Loop, Part, Whole, operands, rebuilt
 if TYPE_CHECKING:
     from .._native import Term
 
-NOTHING: "Term" = (None, None, False, None)
+NOTHING: "Term" = (None, None, None, None)
 POINTERS = ("tl.access_ptr", "tirx.tvm_access_ptr", "tirx.address_of")
 JUMPS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
 READS_STATE = 2
@@ -66,6 +66,16 @@ class ExpressionReader:
         value, _, _, part = self.term(expr)
         return self.unknown("int64") if value is None else value, part
 
+    def stored(self, expr: Expr) -> tuple[int | None, Part]:
+        """The value that a variable gets."""
+        wrapped, _, wraps, part = self.term(expr)
+        return wrapped if wrapped is None or wraps is None else self.spoiled(wrapped, wraps[1], str(expr.dtype)), part
+
+    def spoiled(self, value: int, where: int, dtype: str) -> int:
+        if self.program.range(where) == (0, 0):
+            return value
+        return self.program.select(where, self.program.opaque(*range_of(dtype) or INT32, []), value)
+
     def unknown(self, dtype: str, is_bounded: bool = True) -> int:
         lanes = [loop.lane for loop in self.loops]
         lanes += [self.program.lane(int(dtype.partition("x")[2]))] if "x" in dtype else []
@@ -90,7 +100,7 @@ class ExpressionReader:
             raise Error(f"tileguard cannot follow `{expr}` as the size of a buffer: bind it to a variable")
         if exact != wrapped:
             self.program.assume(self.program.apply("==", wrapped, exact))
-        return self.math.of(expr, wrapped, wrapped)
+        return self.math.of(expr, wrapped)
 
     def layout(self, buffer: Buffer) -> Layout:
         if buffer.layout:
@@ -130,7 +140,7 @@ class ExpressionReader:
         self.indexing -= 1
         if term[0] is None:
             unknown = self.unknown(str(expr.dtype))
-            expr, term = tir.Cast("int64", expr), (unknown, unknown, False, Whole(tir.Cast("int64", expr), [term[3]]))
+            expr, term = tir.Cast("int64", expr), (unknown, unknown, None, Whole(tir.Cast("int64", expr), [term[3]]))
         return self._named(expr, term[3], bound), term
 
     def _named(self, expr: Expr, part: Part, bound: list[tuple[Any, Part]]) -> Expr:
@@ -142,7 +152,7 @@ class ExpressionReader:
         return rebuilt(expr, [self._named(operand, own, bound) for operand, own in zip(operands(expr), part[1])])
 
     def bind(self, var: Any, expr: Expr) -> Part:
-        value, _, _, part = self.term(expr)
+        value, part = self.stored(expr)
         if value is not None and self.loops and not part:
             self.inlined[var] = tir.stmt_functor.substitute(expr, self.inlined)
         elif value is not None and self.program.varies(value):
@@ -150,7 +160,7 @@ class ExpressionReader:
         for loop in self.loops:
             loop.locals.add(var)
         self.program.bind(var, value)
-        return part  # type: ignore[no-any-return]
+        return part
 
     def _hiding_lanes(self, value: int) -> int:
         """The same value, as one that cannot be worked out for another lane."""
@@ -161,16 +171,16 @@ class ExpressionReader:
     def opaque(self, node: Expr, parts: list[Part]) -> "Term":
         """For an integer that is made of something else."""
         if range_of(dtype := str(node.dtype)) is None:
-            return None, None, False, (node, parts) if any(parts) else None
+            return None, None, None, (node, parts) if any(parts) else None
         value = self.unknown(dtype)
-        return value, value, False, Whole(node, parts)
+        return value, value, None, Whole(node, parts)
 
     def unbounded(self, node: Expr, parts: list[Part]) -> "Term":
         """For arithmetic that is not followed. Worked out in a wider type, it may leave the range of its own."""
         lane = str(node.dtype).partition("x")[0]
         is_bounded = lane == "bool" or isinstance(node, tir.Cast) and lane in ("int8", "uint8", "int16", "uint16")
         value = self.unknown(str(node.dtype), is_bounded)
-        return value, value, False, Whole(node, parts)
+        return value, value, None, Whole(node, parts)
 
     def other(self, node: Expr) -> "Term":
         """For each node that is no arithmetic."""
@@ -180,8 +190,8 @@ class ExpressionReader:
             return self.call(node, name_of(node))
         if isinstance(node, tir.Let):
             first = self.bind(node.var, node.value)
-            value, exact, _, part = self.term(node.body)
-            if self.indexing and value != exact:
+            value, exact, wraps, part = self.term(node.body)
+            if self.indexing and (value != exact or wraps):
                 return self.unbounded(node, [first, part])
             return self._whole(value, node, [first, part])
         if not isinstance(node, tir.Shuffle):
@@ -194,7 +204,7 @@ class ExpressionReader:
 
     def _whole(self, value: int | None, node: Expr, parts: list[Part]) -> "Term":
         value = self._hiding_lanes(value) if value is not None and any(parts) else value
-        return value, value, False, Whole(node, parts) if any(parts) else None
+        return value, value, None, Whole(node, parts) if any(parts) else None
 
     def load(self, node: Expr) -> "Term":
         raise NotImplementedError
@@ -208,13 +218,13 @@ class ExpressionReader:
             self.program.assume(
                 self.program.select(self.active() or fact, fact, self.program.constant(1)) if self.conditions else fact
             )
-            return None, None, False, (node, [part]) if part else None
+            return None, None, None, (node, [part]) if part else None
         if name in JUMPS:
             self.give_up_on(0)
         if name in JUMPS + EXITS and not self.conditions:
             parts = [self.term(it)[3] for it in arguments]
             self.program.assume(self.program.constant(0))
-            return None, None, False, (node, parts) if any(parts) else None
+            return None, None, None, (node, parts) if any(parts) else None
         if has_effect(node):
             self.effects += 1
             for loop in self.loops:
@@ -246,14 +256,14 @@ class ExpressionReader:
         return parts
 
     def _choice(self, node: Expr, condition: Expr, *arms: Expr) -> "Term":
-        holds, exact, _, part = self.term(condition)
+        holds, exact, wraps, part = self.term(condition)
         assert holds is not None and exact is not None
         readings, terms = [holds, exact] if self.indexing and exact != holds else [holds], []
         for cases, arm in zip((readings, map(self.program.negate, readings)), arms):
             self.conditions.append(reduce(lambda a, b: self.program.apply("or", a, b), cases))
             terms.append(self.term(arm))
             self.conditions.pop()
-        (then, exact_then, then_differs, first), (otherwise, exact_otherwise, else_differs, second) = terms
+        (then, exact_then, then_wraps, first), (otherwise, exact_otherwise, else_wraps, second) = terms
         parts = [part, first, second]
         if then is None or exact_then is None or otherwise is None or exact_otherwise is None:
             return self._whole(None, node, parts)
@@ -262,9 +272,11 @@ class ExpressionReader:
                 self.program.select(holds, then, otherwise),
                 self.program.select(exact, exact_then, exact_otherwise),
             )
-            return *values, then_differs or else_differs or exact != holds, None
+            found = zip(*filter(None, (wraps, then_wraps, else_wraps)))
+            either = [reduce(lambda a, b: self.program.apply("or", a, b), cases) for cases in found]
+            return *values, (either[0], either[1]) if either else None, None
         # A guard sees it as one variable, so one value has to stand for both readings.
-        if self.indexing and (then, otherwise) != (exact_then, exact_otherwise):
+        if self.indexing and ((then, otherwise) != (exact_then, exact_otherwise) or then_wraps or else_wraps):
             return self.unbounded(node, parts)
         return self._whole(
             self.program.select(self.unknown("bool") if readings[1:] else holds, then, otherwise), node, parts

@@ -1,5 +1,6 @@
 """Writes one access again, as its plan says."""
 
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import TYPE_CHECKING, Any
@@ -53,6 +54,18 @@ def fill_of(fill: Expr | None, dtype: str) -> Expr:
     return tir.Broadcast(scalar, int(lanes)) if lanes else scalar
 
 
+def join(parts: list[Expr], dtype: str) -> Expr:
+    """A vector of its parts. TileLang's CUDA for that does not compile unless they are few and wide, or `uint32`."""
+    bits = bits_of(str(parts[0].dtype))
+    if dtype.startswith(("bool", "uint32")) or bits not in (8, 16, 32) or bits == 32 and len(parts) <= 4:
+        return tir.Shuffle(parts, [cast("int32", at) for at in range(tvm.DataType(dtype).lanes)])
+    each = min(32 // bits, len(parts))
+    raw = [cast(f"uint{each * bits}", tir.reinterpret(f"uint{bits}", it)) for it in parts]
+    shifted = [it << cast(it.dtype, at % each * bits) for at, it in enumerate(raw)]
+    words = [reduce(operator.or_, shifted[at : at + each]) for at in range(0, len(parts), each)]
+    return tir.reinterpret(dtype, join(words, f"uint32x{len(words)}") if words[1:] else words[0])
+
+
 class Guarded:
     """Its methods give a statement if the access is one, and else a value."""
 
@@ -60,7 +73,6 @@ class Guarded:
         """`operands` are those of `access.parts`, written again."""
         self.access, self.operands, self.is_statement = access, operands, is_statement
         self.node, self.side = access.node, access.sides[0]
-        self._positions = access.pointers or range(len(access.sides))
 
     def ladder(self, guard: "list[Check]", rungs: "list[Rung]") -> Any:
         def first(checks: "list[Check]", action: str, own: "list[Check]", size: int) -> Any:
@@ -97,7 +109,7 @@ class Guarded:
         if self.access.kind == "store":
             return tir.BufferStore(node.buffer, self.operands[0], indices, *self.operands[1:])
         arguments = list(self.operands)
-        for at, pointer in zip(self._positions, self._pointers(0)):
+        for at, pointer in zip(self.access.pointers, self._pointers(0)):
             arguments.insert(at, pointer)
         return rebuilt(node, arguments)
 
@@ -116,7 +128,7 @@ class Guarded:
                 arguments[0] = tir.BufferLoad(side.buffer.node, side.indices)
             return rebuilt(pointer, arguments)
 
-        return [move(self.node.args[at], side) for at, side in zip(self._positions, self.access.sides)]
+        return [move(self.node.args[at], side) for at, side in zip(self.access.pointers, self.access.sides)]
 
     @staticmethod
     def _offset(side: Side, dtype: str, lane: int | Expr) -> Expr:
@@ -168,7 +180,7 @@ class Guarded:
             lanes.append(choose(all_hold(self.access, checks, lane, 0), scalar, lambda: self.outside(scalar)))  # noqa: B023
         if self.is_statement:
             return sequence([tir.Bind(vector, self.operands[0]), *lanes] if has_vector else lanes)
-        joined = tir.Shuffle(lanes, [cast("int32", at) for at in range(self.node.dtype.lanes)])
+        joined = join(lanes, str(self.node.dtype))
         return tir.Let(vector, self.operands[0], joined) if has_vector else joined
 
     def _scalar(self, checks: "list[Check]", lane: int, vector: Expr | None) -> Any:

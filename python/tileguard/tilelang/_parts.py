@@ -1,6 +1,7 @@
 """The parts of a function that have accesses or opaque values in them. What has none is never looked at again."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 from ..report import Place
@@ -40,10 +41,18 @@ class Access:
     """Its position in the program."""
     has_effect: bool = False
     """Whether its operands do something that has to be done even if it is dropped."""
-    pointers: list[int] = field(default_factory=list)
-    """For an external call, the position of each side among its arguments."""
+    pointers: Sequence[int] = (0, 1)
+    """For a call, the position of each side among its arguments."""
     wrapper: Expr = None
     """The `__ldg` that a load is the argument of."""
+
+    def values(self) -> list[Expr]:
+        """The operands that `parts` are of."""
+        if not isinstance(node := self.node, tir.Call):
+            return [node.predicate] if self.kind == "load" else [node.value, node.predicate]
+        others = [it for at, it in enumerate(node.args) if at not in self.pointers[: len(self.sides)]]
+        # A copy's size is a constant.
+        return others[self.kind == "copy" :]
 
 
 class Whole(NamedTuple):
@@ -66,6 +75,12 @@ class Branch(NamedTuple):
     parts: "list[Part]"
     children: "list[Branch | None]"
     loop: Loop | None = None
+
+
+def nodes(root: Any) -> list[Any]:
+    found: list[Any] = []
+    tir.stmt_functor.post_order_visit(root, found.append)
+    return found
 
 
 def operands(node: Expr) -> list[Expr]:

@@ -11,7 +11,7 @@ from ._accesses import AccessReader
 from ._amounts import Stmt, bits_of, name_of, range_of, tir
 from ._buffers import is_constant
 from ._expressions import Restart, has_effect
-from ._parts import Branch, Loop, Part
+from ._parts import Branch, Loop, Part, nodes
 
 # The most that a launch can have on an axis.
 MOST_IDS = {"threadIdx.x": 1024, "threadIdx.y": 1024, "threadIdx.z": 64, "blockIdx.y": 65535, "blockIdx.z": 65535}
@@ -134,10 +134,10 @@ class Reader(AccessReader):
             if buffer.key not in self.variables:
                 return self.is_parameter(buffer) and buffer.key not in self.unfollowed
             return not any(
-                isinstance(it, tir.BufferStore) and it.buffer.data.same_as(buffer.data) for it in _nodes(body)
+                isinstance(it, tir.BufferStore) and it.buffer.data.same_as(buffer.data) for it in nodes(body)
             )
 
-        return all(map(is_kept, _nodes(expr)))
+        return all(map(is_kept, nodes(expr)))
 
     def _AttrStmt(self, node: Stmt) -> Read:
         key = node.attr_key
@@ -196,9 +196,3 @@ class Reader(AccessReader):
         if buffer.scope == "local.var" and range_of(buffer.dtype) and is_followed:
             bits = 1 if buffer.dtype == "bool" else bits_of(buffer.dtype) + buffer.dtype.startswith("u")
             self.variables[buffer.key] = self.program.variable(bits, self.unknown(buffer.dtype))
-
-
-def _nodes(root: Any) -> list[Any]:
-    nodes: list[Any] = []
-    tir.stmt_functor.post_order_visit(root, nodes.append)
-    return nodes

@@ -10,8 +10,9 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span, set_stmt_span
 
 from ._amounts import Expr, Stmt, bits_of, tir, widen
+from ._expressions import has_effect
 from ._guards import Guarded, all_hold, sequence
-from ._parts import Access, Branch, Loop, Part, operands, rebuilt
+from ._parts import Access, Branch, Loop, Part, nodes, operands, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Plan, Rung
@@ -95,17 +96,17 @@ class Writer:
             return self.access(part, is_statement=False)
         old = operands(part[0])
         new = [self.expr(own, operand) for own, operand in zip(part[1], old)]
-        return part[0] if all(a.same_as(b) for a, b in zip(new, old)) else rebuilt(part[0], new)
+        if all(a.same_as(b) for a, b in zip(new, old)):
+            return part[0]
+        if isinstance(part[0], tir.And | tir.Or) and part[0].dtype.lanes == 1 and _has_effect(old[1]):
+            # TileLang moves a guard in front of the whole condition, where it would act in every thread.
+            decided = tir.const(isinstance(part[0], tir.Or), "bool")
+            return tir.if_then_else(new[0], *((decided, new[1]) if decided.value else (new[1], decided)))
+        return rebuilt(part[0], new)
 
     def access(self, access: Access, is_statement: bool) -> Any:
-        node, plan = access.node, self.plans[access.at]
-        if access.kind == "extern":
-            old = [it for at, it in enumerate(node.args) if at not in access.pointers]
-        elif isinstance(node, tir.Call):
-            old = list(node.args)[3 if access.kind == "copy" else len(access.sides) :]
-        else:
-            old = [node.predicate] if access.kind == "load" else [node.value, node.predicate]
-        new = [self.expr(part, operand) for part, operand in zip(access.parts, old)]
+        plan = self.plans[access.at]
+        new = [self.expr(part, operand) for part, operand in zip(access.parts, access.values())]
         bound = [
             (var, self.expr(part, None)) for side in access.sides for var, part in side.bound if var not in self.hoisted
         ]
@@ -167,6 +168,10 @@ class Writer:
         return sequence(
             [*(tir.Bind(var, self.access(load, is_statement=False)) for var, load in hoisted.items()), written]
         )
+
+
+def _has_effect(expr: Expr) -> bool:
+    return any(isinstance(it, tir.Call) and has_effect(it) for it in nodes(expr))
 
 
 def _is_computed(operand: Expr) -> bool:
