@@ -1,5 +1,13 @@
 //! Proves the memory accesses of a GPU kernel legal, rewrites the rest, emits PTX and runs it.
 //!
+//! | To | Use |
+//! |---|---|
+//! | Make a kernel | [`ir::parse`] or [`ir::Builder`] |
+//! | Make it legal | [`legalize`], which gives a [`Proved`] |
+//! | Explain what is not proved | [`check`], which gives a [`Report`] |
+//! | Compile and run it | [`ptx`], [`gpu`] and [`ir::interp`] |
+//! | Judge the accesses of another IR | [`host`] |
+//!
 //! ```
 //! use tileguard::{Options, ir, legalize, ptx};
 //!
@@ -17,13 +25,17 @@ pub mod gpu;
 #[cfg(feature = "mlir")]
 pub mod mlir;
 pub mod ptx;
-pub mod report;
-pub mod ssa;
 
 pub use tileguard_ir as ir;
-pub use tileguard_passes::analysis::{self, Rule, Usage};
 pub use tileguard_passes::{
-    Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, SiteReport, Suggestion, Verdict, Witness, check,
-    legalize,
+    Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, Rule, SiteReport, Suggestion, Usage, Verdict,
+    Witness, check, host, legalize,
 };
-pub use tileguard_passes::{host, prover};
+
+// For the command, the Python package and the tests. These change with no notice.
+#[doc(hidden)]
+pub mod report;
+#[doc(hidden)]
+pub mod ssa;
+#[doc(hidden)]
+pub use tileguard_passes::{analysis, prover};

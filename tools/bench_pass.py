@@ -86,14 +86,17 @@ def milliseconds(run: Callable[[], object]) -> float:
     return statistics.median(times) * 1000
 
 
-def process(binary: str, command: list[str], path: Path) -> Callable[[], object]:
-    return partial(subprocess.run, [binary, *command, path], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+def process(command: list[str]) -> Callable[[], object]:
+    return partial(subprocess.run, command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def peak_megabytes(binary: str, path: Path) -> float:
+def peak_megabytes(command: list[str]) -> tuple[float, str]:
+    """Also gives the output. A command that fails is an error, so that no failure is taken for speed."""
     # A child of this process would start out counting this process's memory.
-    command = ["/usr/bin/time", "--format=%M", binary, "legalize", str(path)]
-    return int(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()[-1]) / 1024
+    done = subprocess.run(["/usr/bin/time", "--format=%M", *command], check=False, capture_output=True, text=True)
+    if done.returncode > ("check" in command):
+        raise RuntimeError(done.stderr)
+    return int(done.stderr.split()[-1]) / 1024, done.stdout
 
 
 def main() -> None:
@@ -109,15 +112,16 @@ def main() -> None:
             small, large = Path(folder, "small.tile"), Path(folder, "large.tile")
             small.write_text(copy.tile(1000))
             large.write_text(copy.tile(10000))
-            processes = (process(binary, ["legalize"], path) for path in (small, large))
-            own, tenfold, peer = side_by_side(*processes, partial(LegalizeSafeMemoryAccess(), copy.tilelang(1000)))
-            memory = peak_megabytes(binary, large) / peak_megabytes(binary, small)
+            calls = [[binary, "legalize", str(path)] for path in (small, large)]
+            peer_pass = partial(LegalizeSafeMemoryAccess(), copy.tilelang(1000))
+            own, tenfold, peer = side_by_side(*map(process, calls), peer_pass)
+            memory = peak_megabytes(calls[1])[0] / peak_megabytes(calls[0])[0]
 
             print(f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / own:.1f}x | {memory:.1f}x |")
     print("\n| Example | legalize, ms | emit, ms | check, ms |\n|---|---|---|---|")
     for path in sorted(Path("examples").glob("*.tile")):
         commands = (["legalize"], ["emit", "--arch", "sm_90"], ["check"])
-        times = (milliseconds(process(binary, command, path)) for command in commands)
+        times = (milliseconds(process([binary, *command, str(path)])) for command in commands)
         print(f"| {path.stem} | " + " | ".join(f"{each:.1f}" for each in times) + " |")
 
 

@@ -1,9 +1,9 @@
 //! The sizes past which input is refused.
 
-pub const SOURCE_BYTES: u64 = 1 << 28;
+pub const SOURCE_BYTES: u64 = 1 << 26;
 /// Expression nodes in one kernel.
-pub const EXPRESSIONS: u64 = 1 << 24;
-/// Brackets, calls and prefix operators inside one another, in text.
+pub const EXPRESSIONS: u64 = 1 << 22;
+/// Operators or brackets inside one another. Each term of a sum is one level.
 pub const EXPRESSION_NESTING: u64 = 1 << 17;
 /// Blocks inside one another.
 pub const NESTING: u64 = 1000;

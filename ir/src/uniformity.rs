@@ -11,6 +11,8 @@ pub struct Uniformity<'a> {
     buffers: Vec<bool>,
     /// The statements that only some threads may reach, of those that the block must run together.
     divergent: Vec<&'a Stmt>,
+    /// Those of them that a thread may pass by, and then reach in a later round of a loop.
+    skippable: Vec<&'a Stmt>,
     changed: bool,
 }
 
@@ -22,10 +24,12 @@ impl<'a> Uniformity<'a> {
             symbols: vec![false; kernel.symbols.len()],
             buffers: vec![false; kernel.buffers.len()],
             divergent: Vec::new(),
+            skippable: Vec::new(),
             changed: true,
         };
         while std::mem::take(&mut this.changed) {
             this.divergent.clear();
+            this.skippable.clear();
             this.block(kernel.body(), false, &mut false);
         }
         this
@@ -42,6 +46,11 @@ impl<'a> Uniformity<'a> {
     /// Whether every thread reaches each barrier, or none does.
     pub fn barriers_are_uniform(&self) -> bool {
         self.divergent.is_empty()
+    }
+
+    /// Whether threads may meet at a barrier in `block` while they are in different rounds of a loop.
+    pub fn may_meet_out_of_step(&self, block: &[Stmt]) -> bool {
+        any_stmt(block, &mut |stmt| self.skippable.iter().any(|&it| std::ptr::eq(it, stmt)))
     }
 
     fn mark(&mut self, symbol: SymbolId, varies: bool) {
@@ -86,7 +95,10 @@ impl<'a> Uniformity<'a> {
                     };
                 }
                 StmtKind::Return => *some_left |= is_divergent,
-                StmtKind::Barrier | StmtKind::Tile(_) if is_divergent || *some_left => self.divergent.push(stmt),
+                StmtKind::Barrier | StmtKind::Tile(_) if is_divergent || *some_left => {
+                    self.divergent.push(stmt);
+                    self.skippable.extend(is_divergent.then_some(stmt));
+                }
                 _ => {}
             }
             let had_left = *some_left;

@@ -55,11 +55,12 @@ impl Launcher {
 
     /// The name of each, and whether it is a buffer.
     fn parameters(&self) -> Vec<(&str, bool)> {
-        let describe = |param: &Param| match *param {
-            Param::Scalar(symbol, _) => (&*self.kernel[symbol].name, false),
-            Param::Buffer(buffer) => (&*self.kernel[buffer].name, true),
-        };
-        self.kernel.header().params.iter().map(describe).collect()
+        self.kernel
+            .header()
+            .params
+            .iter()
+            .map(|&it| (self.kernel.name_of(it), matches!(it, Param::Buffer(_))))
+            .collect()
     }
 
     /// A scalar that is left out is read off a tensor. `stream` is a `CUstream`.

@@ -1,17 +1,25 @@
 //! `check`, `legalize` and `emit` on IR text.
 
+use std::str::FromStr;
+
 use itertools::Itertools;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use strum::VariantNames;
 use tileguard::ir::{self, Kernel, Module};
 use tileguard::ptx::{self, Arch};
 use tileguard::report::{self, Source};
-use tileguard::{Options, OutOfBounds, Proved};
+use tileguard::{Options, Proved};
 
 use crate::SourceError;
 
 pub fn without_colours(text: &str) -> String {
     anstream::adapter::strip_str(text).to_string()
+}
+
+fn one_of<T: FromStr + VariantNames>(option: &str, name: &str) -> PyResult<T> {
+    name.parse()
+        .map_err(|_| PyValueError::new_err(format!("`{option}` is {name:?}, and can be one of {:?}", T::VARIANTS)))
 }
 
 pub struct File {
@@ -35,12 +43,8 @@ impl File {
     }
 
     pub fn legalize(&self, kernel: &Kernel, on_oob: &str) -> PyResult<Proved> {
-        let out_of_bounds = match on_oob {
-            "fill" => OutOfBounds::Fill,
-            "trap" => OutOfBounds::Trap,
-            _ => return Err(PyValueError::new_err(format!("`on_oob` is {on_oob:?}, and can be \"fill\" or \"trap\""))),
-        };
-        let legalized = tileguard::legalize(kernel, Options { out_of_bounds, ..Options::default() });
+        let legalized =
+            tileguard::legalize(kernel, Options { out_of_bounds: one_of("on_oob", on_oob)?, ..Options::default() });
         Ok(legalized.map_err(|error| self.exception(&error))?.kernel)
     }
 }
@@ -53,9 +57,7 @@ pub fn check(py: Python, text: &str, name: String) -> PyResult<(String, String)>
         for kernel in &file.module.kernels {
             let found = tileguard::check(kernel).map_err(|error| file.exception(&error))?;
             kernels.push(report::kernel_json(&file.source, kernel, &found));
-            printed.extend(
-                found.sites.iter().filter_map(|site| Some(report::finding(&file.source, kernel, site)? + "\n\n")),
-            );
+            printed.extend(report::findings(&file.source, kernel, &found).map(|finding| finding + "\n\n"));
             printed += &report::summary(kernel, &found);
         }
         Ok((serde_json::Value::Array(kernels).to_string(), without_colours(&printed)))
@@ -74,11 +76,7 @@ pub fn legalize(py: Python, text: &str, name: String, on_oob: &str) -> PyResult<
 
 #[pyfunction]
 pub fn emit(py: Python, text: &str, name: String, on_oob: &str, arch: &str) -> PyResult<String> {
-    let arch = match arch {
-        "sm_80" => Arch::Sm80,
-        "sm_90" => Arch::Sm90,
-        _ => return Err(PyValueError::new_err(format!("`arch` is {arch:?}, and can be \"sm_80\" or \"sm_90\""))),
-    };
+    let arch: Arch = one_of("arch", arch)?;
     py.detach(|| {
         let file = File::parse(text, name)?;
         let entry = |kernel| ptx::emit(&file.legalize(kernel, on_oob)?, arch).map_err(|error| file.exception(&error));

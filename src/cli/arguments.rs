@@ -66,6 +66,19 @@ pub fn read(
 ) -> Result<(Arguments, Launch)> {
     let mut given = gather(path, assignments)?;
     let refused = |span, message: String| source.failure_at(span, Refusal { span, message });
+    let is_known = |name: &str| kernel.header().params.iter().any(|&param| kernel.name_of(param) == name);
+    if let Some(name) = given.keys().filter(|name| !is_known(name)).min() {
+        return Err(refused(kernel.header().span, format!("the kernel has no parameter {name:?}")));
+    }
+    for id in kernel.header().buffer_params() {
+        let name = &kernel[id].name;
+        if let Some(Given::Json(one)) = given.get_mut(&**name).filter(|it| !matches!(it, Given::Json(Value::Array(_))))
+        {
+            let message = format!("`{name}` must be a list of its flattened storage, or a .npy file");
+            from_json(one, Scalar::F64).ok_or_else(|| refused(kernel.buffers.span(id), message))?;
+            *one = vec![one.take()].into();
+        }
+    }
     let sizes = |id: BufferId| match given.get(&*kernel[id].name) {
         Some(Given::Array(_, array)) => Some(array.shape()),
         Some(Given::Json(Value::Array(list))) if kernel[id].strides.is_none() => Some(vec![list.len() as i64]),
@@ -79,7 +92,12 @@ pub fn read(
             Some(Given::Json(value)) => value,
             Some(Given::Array(path, _)) => path.into(),
             None => {
-                let missing = || refused(span, format!("there is no value for `{name}`: add `{name}=VALUE`"));
+                let message = || {
+                    format!(
+                        "there is no value for `{name}`, and no array with its buffer's rank gives it: add `{name}=VALUE`"
+                    )
+                };
+                let missing = || refused(span, message());
                 kernel
                     .size_named(symbol, shapes.iter().map(|it| it.iter().flatten().copied()))
                     .ok_or_else(missing)?
@@ -102,20 +120,14 @@ pub fn read(
                 .ok_or_else(|| refused(span, format!("`{name}[{at}]` is {value}, which does not fit in {element}")))
         };
         arguments.buffers.push(match given.remove(&**name) {
-            None => Elements::zeros(*element, layout.extent as usize),
             Some(Given::Json(Value::Array(list))) => {
                 Elements::from_values(*element, &list.iter().enumerate().map(element_at).collect::<Result<Vec<_>>>()?)
             }
             Some(Given::Array(path, array)) => array
                 .read(*element, layout)
                 .map_err(|error| refused(span, format!("`{name}` cannot be read from `{path}`: {error}")))?,
-            Some(_) => {
-                return Err(refused(span, format!("`{name}` must be a list of its flattened storage, or a .npy file")));
-            }
+            _ => Elements::zeros(*element, layout.extent as usize),
         });
     }
-    match given.keys().min() {
-        Some(name) => Err(refused(kernel.header().span, format!("the kernel has no parameter {name:?}"))),
-        None => Ok((arguments, launch)),
-    }
+    Ok((arguments, launch))
 }

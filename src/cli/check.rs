@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tileguard::Report;
-use tileguard::report::{Source, finding, kernel_json, summary};
+use tileguard::report::{Source, findings, kernel_json, source, summary};
 
 use super::{Inputs, Outcome, Result, each_file, files};
 
@@ -39,6 +39,9 @@ fn check_file(inputs: &Inputs, file: &Path, as_json: bool) -> Result<Checked> {
 
 fn check_tile(source: &Source, as_json: bool) -> Result<Checked> {
     let module = source.parse()?;
+    if module.kernels.is_empty() {
+        files::diagnose(&source::plain(source::WARNING, &format!("`{}` has no kernel", source.name())));
+    }
     let check = |kernel| tileguard::check(kernel).map_err(|error| source.failure(&error));
     let reports: Vec<Report> = module.kernels.iter().map(check).try_collect()?;
     let mut kernels = Vec::new();
@@ -47,7 +50,7 @@ fn check_tile(source: &Source, as_json: bool) -> Result<Checked> {
             kernels.push(kernel_json(source, kernel, report));
             continue;
         }
-        report.sites.iter().filter_map(|site| finding(source, kernel, site)).for_each(|text| files::diagnose(&text));
+        findings(source, kernel, report).for_each(|text| files::diagnose(&text));
         files::print(&summary(kernel, report))?;
     }
     Ok(Checked { is_proved: reports.iter().all(Report::is_proved), kernels })

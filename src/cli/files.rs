@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Read, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tileguard::ir::limits;
 
@@ -51,6 +51,15 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
             Err(failure(format!("cannot write `{}`: {error}", path.display())))
         }
         _ => Ok(()),
+    }
+}
+
+/// Refuses an output that is one of the inputs, for results that could not stand in for them.
+pub fn keep_sources(inputs: &[PathBuf], output: &Path) -> Result<()> {
+    let target = output.canonicalize().ok().filter(|it| it.is_file() && !is_standard(output));
+    match inputs.iter().find(|input| target.is_some() && input.canonicalize().ok() == target) {
+        Some(input) => Err(failure(format!("the output would overwrite the input `{}`", input.display()))),
+        None => Ok(()),
     }
 }
 

@@ -52,9 +52,13 @@ fn execute(command: Command) -> Result<Outcome> {
         Command::Fmt { inputs, check, write, .. } if check || write => return rewrite::keep_formatted(&inputs, write),
         Command::Fmt { inputs, output, .. } => (rewrite::format(&inputs)?, output.output),
         Command::Legalize { inputs, diff, policy, output } => {
+            if diff {
+                files::keep_sources(&inputs.files, &output.output)?;
+            }
             (rewrite::legalize(&inputs, policy.options(), diff)?, output.output)
         }
         Command::Emit { inputs, arch, raw, each_element, policy, output } => {
+            files::keep_sources(&inputs.files, &output.output)?;
             let options = (!raw).then(|| Options { each_element, ..policy.options() });
             (rewrite::emit(&inputs, options, arch)?, output.output)
         }

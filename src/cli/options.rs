@@ -1,8 +1,11 @@
 //! The commands and their options.
 
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use strum::{ParseError, VariantNames};
 use tileguard::ptx::Arch;
 use tileguard::report::Source;
 use tileguard::{Options, OutOfBounds};
@@ -59,7 +62,7 @@ pub enum Command {
     Emit {
         #[command(flatten)]
         inputs: Inputs,
-        #[arg(long, value_enum, default_value_t)]
+        #[arg(long, value_parser = one_of::<Arch>(), default_value = "sm_80")]
         arch: Arch,
         /// Emit the kernels as written, illegal accesses included
         #[arg(long, conflicts_with = "on_oob")]
@@ -124,25 +127,19 @@ pub struct Output {
 
 #[derive(Args)]
 pub struct Policy {
-    /// What an element outside its buffer does
-    #[arg(long, value_enum, default_value_t = OnOob::Fill)]
-    on_oob: OnOob,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum OnOob {
-    /// It reads as the fill, and a write to it is dropped
-    Fill,
-    /// It stops the kernel, unless the buffer declares a fill
-    Trap,
+    /// What an element outside its buffer does: read as the fill and drop a write, or stop the kernel unless the buffer
+    /// declares a fill
+    #[arg(long, value_parser = one_of::<OutOfBounds>(), default_value = "fill")]
+    on_oob: OutOfBounds,
 }
 
 impl Policy {
     pub fn options(&self) -> Options {
-        let out_of_bounds = match self.on_oob {
-            OnOob::Fill => OutOfBounds::Fill,
-            OnOob::Trap => OutOfBounds::Trap,
-        };
-        Options { out_of_bounds, ..Options::default() }
+        Options { out_of_bounds: self.on_oob, ..Options::default() }
     }
+}
+
+fn one_of<T: FromStr<Err = ParseError> + VariantNames + Clone + Send + Sync + 'static>()
+-> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse())
 }

@@ -25,12 +25,12 @@ use writer::{Class, Operand, Writer};
 /// More shared memory than this has to be asked for at launch.
 const STATIC_SHARED_BYTES: u64 = 48 << 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
 pub enum Arch {
     #[default]
-    #[value(name = "sm_80")]
+    #[strum(serialize = "sm_80")]
     Sm80,
-    #[value(name = "sm_90")]
+    #[strum(serialize = "sm_90")]
     Sm90,
 }
 

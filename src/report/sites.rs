@@ -52,8 +52,23 @@ pub fn evaluated(kernel: &Kernel, access: &Illegal) -> String {
     )
 }
 
-/// The diagnostic for a site that is not proved.
-pub fn finding(source: &Source, kernel: &Kernel, site: &SiteReport) -> Option<String> {
+/// A diagnostic for each site that is not proved, and one for those that are never reached.
+pub fn findings(source: &Source, kernel: &Kernel, report: &Report) -> impl Iterator<Item = String> {
+    let unreached = report.unreached.split_first().map(|(&first, others)| {
+        let title = if others.is_empty() {
+            "no launch reaches this access".into()
+        } else {
+            format!("no launch reaches this access, or {} more", others.len())
+        };
+        let help = Note::Help(
+            "see that each `requires`, `assume` and condition can hold, and that each step is positive".into(),
+        );
+        source.render(source::WARNING, &title, kernel.places.span(first), "", &[help])
+    });
+    report.sites.iter().filter_map(|site| finding(source, kernel, site)).chain(unreached)
+}
+
+fn finding(source: &Source, kernel: &Kernel, site: &SiteReport) -> Option<String> {
     let (name, span, role) =
         (&kernel[kernel[site.place].buffer].name, kernel.places.span(site.place), role(site.usage));
     let conditions =

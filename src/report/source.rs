@@ -36,6 +36,10 @@ impl Source {
         Self { name, text, line_starts: OnceLock::new() }
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
     pub fn text(&self) -> &str {
         &self.text
     }

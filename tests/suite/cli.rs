@@ -110,7 +110,8 @@ fn bad_arguments_are_refused_with_their_cause() {
         (json!({ "n": -1 }), "of `A` is -1"),
         (json!({ "n": 2, "A": [1] }), "needs 2 elements"),
         (json!({ "n": 1, "A": ["one"] }), "`A[0]` is \"one\""),
-        (json!({ "n": 1, "B": [] }), "no parameter \"B\""),
+        (json!({ "a": [1] }), "no parameter \"a\""),
+        (json!({ "A": "a.npz" }), "must be a list"),
         (json!({ "n": 2_000_000_000 }), "past the limit"),
         (json!([1]), "not a JSON object"),
     ] {
@@ -130,6 +131,37 @@ fn a_failure_leaves_the_output_file_as_it_was() {
     assert_eq!(tileguard(&["emit", "-", "--arch", "sm_90", "-o", path.to_str().unwrap()], GATHER).0, 0);
     assert!(std::fs::read_to_string(&path).unwrap().contains(".target sm_90"));
     assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn an_output_that_would_destroy_an_input_is_refused() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, GATHER).unwrap();
+    let path = file.path().to_str().unwrap();
+    for command in [&["emit"][..], &["legalize", "--diff"]] {
+        let (code, _, errors) = tileguard(&[command, &[path, "-o", path]].concat(), "");
+        assert!(code == 2 && errors.contains("would overwrite"), "{errors}");
+        assert_eq!(std::fs::read_to_string(path).unwrap(), GATHER);
+    }
+}
+
+#[test]
+fn one_number_is_a_list_of_one() {
+    assert_eq!(tileguard(&["run", TAIL, "A=5"], "").1, "A = [5.0]\nB = [5.0]\n");
+}
+
+#[test]
+fn check_warns_where_there_is_nothing_to_prove() {
+    let kernel = |rest| format!("kernel k(n: i32, A: f32[n]) grid(1) block(1) {rest}");
+    for (source, warning) in [
+        (kernel("{ for j in n - 1..-1 step -1 { A[j] = 1.0; } }"), Some("no launch reaches this access")),
+        (kernel("requires n % 8 == 0 requires n % 8 == 4 { A[n] = A[0]; }"), Some("this access, or 1 more")),
+        (kernel("{ for j in 0..n { A[j] = 1.0; } }"), None),
+        ("// kernel".into(), Some("has no kernel")),
+    ] {
+        let (code, _, errors) = tileguard(&["check", "-"], source);
+        assert!(code == 0 && warning.map_or(errors.is_empty(), |warning| errors.contains(warning)), "{errors}");
+    }
 }
 
 #[test]

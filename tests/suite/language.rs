@@ -172,17 +172,42 @@ fn comments_and_blank_lines_are_kept() {
 }
 
 #[test]
+fn an_integer_keeps_its_spelling_through_a_rewrite() {
+    let source = "kernel k(A: i64[4]) grid(1) block(8) { A[thread.x] = thread.x * 1_000_000 & 0xffff_0000; }";
+    assert!(legal(&kernel(source)).to_string().contains("(thread.x * 1_000_000) & 0xffff_0000"));
+}
+
+#[test]
+fn threads_that_meet_from_different_rounds_stay_in_one_loop() {
+    let original = kernel(
+        "kernel skew(n: i32, A: i32[n], B: i32[64]) grid(1) block(64) {
+           let warp = thread.x / 32;
+           var sum = 0;
+           for t in 0..cdiv(n, 64) + 1 {
+             sum = sum + A[t * 64 + thread.x];
+             if t >= warp && t < cdiv(n, 64) + warp { barrier; }
+           }
+           B[thread.x] = sum;
+         }",
+    );
+    let launch = arguments(&original, &[100], |_, _| 1).unwrap();
+    assert_eq!(interpret(&legal(&original), &launch, Reading::Raw), interpret(&original, &launch, Reading::Safe));
+}
+
+#[test]
 fn huge_and_hard_indices_end_as_guards() {
     let products = (0..200).map(|at| format!("let x{} = x{at} * x{at} + n;", at + 1)).join("");
     let mixes = (0..300)
         .map(|at| format!("let x{} = (x{at} ^ (x{at} * n)) / (n % 7 + x{at} % 5) + min(x{at}, n);", at + 1))
         .join("");
+    let hashes = (0..1000).map(|at| format!("let x{} = x{at} * 3 + 1 ^ n;", at + 1)).join("");
     for (lets, index) in [
         (String::new(), vec!["n"; 100_000].join(" + ")),
         (String::new(), format!("{}n{}", "(".repeat(20_000), ")".repeat(20_000))),
         (String::new(), format!("{}n{}", "A[".repeat(40), "]".repeat(40))),
         (products, "x200".into()),
         (mixes, "x300".into()),
+        (hashes, "x1000".into()),
     ] {
         let original = kernel(&format!(
             "kernel k(n: i32, A: i32[n]) grid(1) block(4) {{ let x0 = thread.x; {lets} A[{index}] = 1; }}"
@@ -217,4 +242,6 @@ fn an_expression_that_is_nested_past_the_limit_is_refused() {
             format!("kernel k(A: i32[1]) grid(1) block(1) {{ A[0] = {}", format!("{opening} ").repeat(140_000));
         assert!(matches!(parse(&source), Err(Error::Limit { .. })), "{opening}");
     }
+    let sum = format!("kernel k(A: i32[1]) grid(1) block(1) {{ A[0] = {}; }}", vec!["1"; 140_000].join(" + "));
+    assert!(matches!(parse(&sum), Err(Error::Limit { .. })));
 }

@@ -54,13 +54,26 @@ fn locate(place: &Place, geometry: &Geometry, indices: &[i64], lane: u32) -> Res
     Ok((position + within) as usize)
 }
 
+fn locate_all(place: &Place, geometry: &Geometry, indices: &[i64]) -> SmallVec<[Result<usize, Breach>; 8]> {
+    let (count, at) = (place.lanes(), |lane| locate(place, geometry, indices, lane));
+    // The lanes of one slice are evenly spaced, so those between two that are inside are inside too.
+    if count > 2
+        && place.shape().count() == 1
+        && let (Ok(first), Ok(last)) = (at(0), at(count - 1))
+    {
+        let step = (last - first) / (count as usize - 1);
+        return (0..count as usize).map(|lane| Ok(first + lane * step)).collect();
+    }
+    (0..count).map(at).collect()
+}
+
 impl Machine<'_> {
     /// Takes the place's subscripts off the stack.
     pub(super) fn target(&mut self, thread: &mut Thread, id: PlaceId) -> Target {
         let place = &self.kernel[id];
         let indices: SmallVec<[i64; 4]> = thread.pop_many(place.operands().count());
         let geometry = thread.geometry[place.buffer.index()].clone().expect("a buffer is declared before its use");
-        let lanes = (0..place.lanes()).map(|lane| locate(place, &geometry, &indices, lane)).collect();
+        let lanes = locate_all(place, &geometry, &indices);
         self.steps += u64::from(place.lanes());
         Target { id, geometry, lane: self.kernel.lane_type(place), indices, lanes }
     }
@@ -186,7 +199,7 @@ impl Machine<'_> {
         let root = to.geometry.root;
         for &bit in to.lanes.iter().flatten() {
             let bits = bit..bit + to.lane.bits() as usize;
-            self.shared_states(root, bits.clone()).fill(State::InFlight);
+            self.async_target(root).states(bits.clone()).fill(State::InFlight);
             thread.open_group.push(Flight { root, bits, is_block_wide });
         }
         Ok(())

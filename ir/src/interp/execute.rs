@@ -1,14 +1,14 @@
 //! Runs one thread until it has to wait.
 
 use std::collections::VecDeque;
-use std::ops::Range;
+
 use std::rc::Rc;
 
 use num_bigint::BigInt;
 use smallvec::SmallVec;
 
 use super::compile::{Instr, Program};
-use super::memory::{Flight, Geometry, Scratch, State};
+use super::memory::{Flight, Geometry, Scratch};
 use super::{Fault, FaultKind, Options, Position, Progress, Report};
 use crate::*;
 
@@ -134,8 +134,8 @@ impl<'a> Machine<'a> {
         Some(Scratch::new(geometry.element, geometry.layout.extent as usize))
     }
 
-    pub fn shared_states(&mut self, root: BufferId, bits: Range<usize>) -> &mut [State] {
-        self.shared[root.index()].as_mut().expect("async copies go to shared memory").states(bits)
+    pub fn async_target(&mut self, root: BufferId) -> &mut Scratch {
+        self.shared[root.index()].as_mut().expect("async copies go to shared memory")
     }
 
     pub fn position(&self, thread: &Thread) -> Position {
@@ -284,7 +284,7 @@ impl<'a> Machine<'a> {
                 let done = thread.groups.len().saturating_sub(*pending as usize);
                 for flight in thread.groups.drain(..done).flatten() {
                     let owner = if flight.is_block_wide { u16::MAX } else { thread.index };
-                    self.shared_states(flight.root, flight.bits.clone()).fill(State::Landed(owner));
+                    self.async_target(flight.root).land(flight.bits.clone(), owner);
                     self.landed.push(flight);
                 }
             }

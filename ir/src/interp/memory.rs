@@ -12,32 +12,41 @@ pub(super) enum State {
     Written,
     /// The destination of an async copy that has not been waited for.
     InFlight,
-    /// Waited for, and until the next barrier visible to this thread alone.
-    Landed(u16),
+    /// Waited for, and until the next barrier visible to its owner alone.
+    Landed,
 }
 
 /// The storage of one `shared` or `local` buffer.
 pub(super) struct Scratch {
     pub data: Elements,
     states: Vec<State>,
+    /// For each state, the thread that it has landed for. Empty until one has.
+    owners: Vec<u16>,
 }
 
 impl Scratch {
     pub fn new(element: Scalar, len: usize) -> Self {
-        Self { data: Elements::zeros(element, len), states: vec![State::Unwritten; len * element.bits() as usize / 4] }
+        let states = vec![State::Unwritten; len * element.bits() as usize / 4];
+        Self { data: Elements::zeros(element, len), states, owners: Vec::new() }
     }
 
     pub fn states(&mut self, bits: Range<usize>) -> &mut [State] {
         &mut self.states[bits.start / 4..bits.end / 4]
     }
 
+    pub fn land(&mut self, bits: Range<usize>, owner: u16) {
+        self.owners.resize(self.states.len(), 0);
+        self.owners[bits.start / 4..bits.end / 4].fill(owner);
+        self.states(bits).fill(State::Landed);
+    }
+
     /// What forbids `thread` to touch these bits, if anything.
-    pub fn hazard(&mut self, bits: Range<usize>, thread: u16, is_read: bool) -> Option<fn(Name) -> FaultKind> {
-        self.states(bits).iter().find_map(|state| -> Option<fn(Name) -> FaultKind> {
-            match *state {
+    pub fn hazard(&self, bits: Range<usize>, thread: u16, is_read: bool) -> Option<fn(Name) -> FaultKind> {
+        (bits.start / 4..bits.end / 4).find_map(|at| -> Option<fn(Name) -> FaultKind> {
+            match self.states[at] {
                 State::Unwritten if is_read => Some(FaultKind::Unwritten),
                 State::InFlight => Some(FaultKind::BeforeWait),
-                State::Landed(owner) if owner != thread => Some(FaultKind::BeforeBarrier),
+                State::Landed if self.owners[at] != thread => Some(FaultKind::BeforeBarrier),
                 _ => None,
             }
         })

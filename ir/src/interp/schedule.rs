@@ -48,8 +48,8 @@ impl Machine<'_> {
         }
         waiting.iter_mut().for_each(|thread| thread.status = Status::Ready);
         for flight in std::mem::take(&mut self.landed) {
-            let landed = self.shared_states(flight.root, flight.bits).iter_mut();
-            landed.filter(|state| matches!(state, State::Landed(_))).for_each(|state| *state = State::Written);
+            let landed = self.async_target(flight.root).states(flight.bits).iter_mut();
+            landed.filter(|state| **state == State::Landed).for_each(|state| *state = State::Written);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 mod lexer;
 mod parse_expr;
+mod parse_stmt;
 mod parser;
 mod printer;
 

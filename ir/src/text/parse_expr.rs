@@ -89,11 +89,14 @@ impl Parser<'_> {
         }
         let negative = self.eat("-");
         if self.is_at_number() {
-            let literal = match self.number(negative)? {
-                Number::Int(value) => Expr::Int(value),
-                Number::Float(value) => Expr::Float(value),
+            let spelling = Some(self.token.text).filter(|text| !negative && text.contains(['x', '_']));
+            let (literal, spelling) = match self.number(negative)? {
+                Number::Int(value) => (Expr::Int(value), spelling),
+                Number::Float(value) => (Expr::Float(value), None),
             };
-            return Ok(self.since(start).expr(literal));
+            let literal = self.since(start).expr(literal);
+            self.b.spellings.extend(spelling.map(|text| (literal, text.into())));
+            return Ok(literal);
         }
         if negative || self.eat("!") {
             let operand = self.inner(|this| this.operators(PREFIX))?;

@@ -308,7 +308,10 @@ impl Printer<'_> {
 
     fn node(&mut self, expr: ExprId) -> &mut Self {
         match &self.pool[expr] {
-            Expr::Int(value) => self.text(itoa::Buffer::new().format(*value)),
+            Expr::Int(value) => match self.pool.spellings.get(&expr) {
+                Some(spelling) => self.text(spelling),
+                None => self.text(itoa::Buffer::new().format(*value)),
+            },
             Expr::Float(value) => self.show(Number::Float(*value)),
             Expr::Bool(value) => self.show(value),
             Expr::Name(symbol) => self.name(*symbol),

@@ -16,6 +16,7 @@ pub(super) struct Checker<'a> {
     pub symbol_constants: Vec<Option<i64>>,
     /// The bytes of shared and of local memory declared so far.
     pub memory: [u64; 2],
+    pub expr_depth: u64,
 }
 
 impl Checker<'_> {
@@ -90,6 +91,20 @@ impl Checker<'_> {
         Ok(())
     }
 
+    /// Every later pass recurses as deep as this does.
+    fn inner<T>(&mut self, expr: ExprId, check: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.expr_depth += 1;
+        Error::check_limit(
+            self.span(expr),
+            "the nesting of an expression",
+            self.expr_depth,
+            limits::EXPRESSION_NESTING,
+        )?;
+        let checked = deep(|| check(self));
+        self.expr_depth -= 1;
+        checked
+    }
+
     pub fn expr(&mut self, expr: ExprId) -> Result<Type> {
         let (ty, is_open, constant) = match &self.pool[expr] {
             Expr::Int(value) => (Type::INT, false, Some(*value)),
@@ -101,13 +116,15 @@ impl Checker<'_> {
                 (Type::INT, false, (*builtin == Builtin::BlockDim).then_some(size.into()))
             }
             Expr::Apply(op, operands) => {
-                let (ty, is_open) = deep(|| self.apply(*op, operands, self.span(expr)))?;
+                let (ty, is_open) = self.inner(expr, |this| this.apply(*op, operands, this.span(expr)))?;
                 (ty, is_open, self.fold(*op, operands, ty))
             }
-            Expr::Access(access, place, values) => (deep(|| self.access(*access, *place, values))?, false, None),
+            Expr::Access(access, place, values) => {
+                (self.inner(expr, |this| this.access(*access, *place, values))?, false, None)
+            }
             Expr::Let { symbol, value, body } => {
                 require!(!self.pool[*symbol].mutable, self.span(expr), "an expression cannot declare a `var`");
-                let ty = deep(|| self.bind(*symbol, *value).and_then(|()| self.expr(*body)))?;
+                let ty = self.inner(expr, |this| this.bind(*symbol, *value).and_then(|()| this.expr(*body)))?;
                 (ty, self.is_open[body.index()], None)
             }
         };

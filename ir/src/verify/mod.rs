@@ -20,6 +20,7 @@ pub(crate) fn verify(header: Header, body: Block, pool: Pool) -> Result<Kernel> 
         symbol_types: vec![Type::INT; pool.symbols.len()],
         symbol_constants: vec![None; pool.symbols.len()],
         memory: [0; 2],
+        expr_depth: 0,
     };
     checker.header()?;
     checker.block(&body)?;

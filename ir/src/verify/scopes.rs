@@ -198,7 +198,9 @@ impl<'a> Copier<'a> {
             })?,
             Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Builtin(..) => {}
         }
-        Ok(self.new.exprs.push(expr, span))
+        let new = self.new.exprs.push(expr, span);
+        self.new.spellings.extend(self.old.spellings.get(&old).map(|spelling| (new, spelling.clone())));
+        Ok(new)
     }
 
     fn place(&mut self, old: PlaceId) -> Result<PlaceId> {

@@ -48,7 +48,11 @@ impl Checker<'_> {
             Expr::Access(..) | Expr::Let { .. } => true,
             Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Name(_) => false,
         });
-        require!(!needs_device, self.pool.exprs.span(expr), "the header can only compute with scalar parameters");
+        require!(
+            !needs_device,
+            self.pool.exprs.span(expr),
+            "the header can only apply plain operators to scalar parameters and literals"
+        );
         Ok(())
     }
 

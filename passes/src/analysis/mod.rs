@@ -3,6 +3,7 @@
 //! Questions come afterwards, in any order.
 
 mod address;
+mod examples;
 mod footprint;
 mod invariants;
 mod offsets;
@@ -15,7 +16,9 @@ pub(crate) use projection::Nameable;
 use rustc_hash::FxHashMap;
 use tileguard_ir::*;
 
-use crate::prover::{Budget, Context, Interval, Model, Prover, Term};
+use crate::prover::{Budget, Context, Interval, Prover, Term, Terms};
+
+const MAX_SEARCHED_TERMS: usize = 96;
 
 /// What an access does with a place.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -144,21 +147,6 @@ impl<'k> Analysis<'k> {
         this
     }
 
-    /// A large round launch shows at once that most guards can pass, and making one size small that they are needed.
-    fn suggest_launches(&mut self) {
-        let params: Vec<Term> =
-            self.kernel.header().scalar_params().map(|(symbol, _)| self.symbols[symbol.index()]).collect();
-        for small in params.iter().take(6).map(Some).chain([None]) {
-            let terms = &self.prover.terms;
-            let sizes = params
-                .iter()
-                .map(|param| (*param, terms.range(*param).hi.min(if Some(param) == small { 1 } else { 1 << 15 })));
-            let threads =
-                self.thread.iter().filter(|_| small.is_some()).map(|&thread| (thread, terms.range(thread).hi));
-            self.prover.suggest_example(Model::new(sizes.chain(threads)));
-        }
-    }
-
     fn site(&mut self, place: PlaceId, usage: Usage) {
         self.sites.push(Site { place, usage, context: self.here });
         self.place_contexts[place.index()] = self.here;
@@ -182,11 +170,14 @@ impl<'k> Analysis<'k> {
     /// Whether an integer expression of the kernel stays in `range` wherever it is evaluated.
     pub fn stays_within(&mut self, expr: ExprId, range: Interval) -> bool {
         let (term, context) = (self.term(expr), self.context_at(expr));
+        // Each link of a long chain, such as a hash, would be a search over all the links before it.
+        let is_short = |terms: &Terms| terms.subterms(&[term], MAX_SEARCHED_TERMS).len() < MAX_SEARCHED_TERMS;
         self.prover.terms.range(term).is_within(range)
-            || [(Compare::Le, range.hi), (Compare::Ge, range.lo)].into_iter().all(|(op, end)| {
-                let goal = self.prover.terms.compare_constant(op, term, end as i64);
-                self.prover.proves(context, goal, Budget::SMALL)
-            })
+            || is_short(&self.prover.terms)
+                && [(Compare::Le, range.hi), (Compare::Ge, range.lo)].into_iter().all(|(op, end)| {
+                    let goal = self.prover.terms.compare_constant(op, term, end as i64);
+                    self.prover.proves(context, goal, Budget::SMALL)
+                })
     }
 
     pub fn obligations(&mut self, site: Site) -> Vec<Obligation> {

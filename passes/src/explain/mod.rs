@@ -11,7 +11,7 @@ use tileguard_ir::*;
 pub(crate) use witness::smallest_counterexample;
 
 use crate::analysis::{Analysis, Obligation, Rule, Usage};
-use crate::prover::Term;
+use crate::prover::{Budget, Term};
 
 /// A launch that was replayed, and the illegal access that it made.
 #[derive(Clone, Debug)]
@@ -43,6 +43,8 @@ pub struct Report {
     /// In source order.
     pub sites: Vec<SiteReport>,
     pub suggestion: Option<Suggestion>,
+    /// The places that no launch reaches. They are proved, but hardly what their author meant.
+    pub unreached: Vec<PlaceId>,
 }
 
 impl Report {
@@ -74,5 +76,9 @@ pub fn check(kernel: &Kernel) -> Result<Report> {
             .collect();
         reports.push(SiteReport { place: site.place, usage: site.usage, verdict, open });
     }
-    Ok(Report { sites: reports, suggestion: suggest::suggest(&mut analysis, &open.concat()) })
+    let suggestion = suggest::suggest(&mut analysis, &open.concat());
+    let proved =
+        analysis.sites.iter().zip(&reports).filter(|it| matches!(it.1.verdict, Verdict::Proved)).map(|it| it.0);
+    let unreached = proved.filter(|site| analysis.prover.proves(site.context, Term::FALSE, Budget::SMALL));
+    Ok(Report { unreached: unreached.map(|site| site.place).collect(), sites: reports, suggestion })
 }

@@ -25,7 +25,6 @@ enum Head {
 
 pub(super) struct Scope {
     head: Head,
-
     outer: Block,
     trail: usize,
     path_doubt: Doubt,

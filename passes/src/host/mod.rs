@@ -6,7 +6,6 @@
 //!
 //! ```
 //! use tileguard_passes::host::*;
-//! use tileguard_passes::prover::Interval;
 //!
 //! // for i in 0..n step 4 { load A[i +: 4] }
 //! let mut p = Program::default();
@@ -28,9 +27,12 @@ mod control;
 mod integers;
 mod judge;
 mod ladder;
+mod lanes;
+mod operators;
 mod values;
 mod witness;
 
+pub use crate::prover::Interval;
 pub use control::Variable;
 pub use integers::{Arithmetic, Predicate};
 pub use judge::{Effort, Finding};

@@ -1,20 +1,18 @@
 //! The values of a host's program. Each is also a `let` of a kernel that models the program.
-//!
-//! A vector is the value of one lane, which is an unknown. So what is proved of it holds for every lane.
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tileguard_ir::*;
 
+use super::Operation;
 use super::control::{Scope, Stored};
-use super::{At, Check, Operation};
 use crate::prover::{Interval, Term, Terms};
 
 /// A wrapping `i64`, or a truth value. It can be used until the scope that it was made in is closed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Value(pub u32);
 
-type Values = SmallVec<[Value; 4]>;
+pub(super) type Values = SmallVec<[Value; 4]>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Node {
@@ -78,14 +76,14 @@ pub struct Program {
     /// The statements that stand before all others: those of the inputs, then those of the lanes.
     pub(super) preludes: [Block; 2],
     /// A term for each value, of which only the range is used.
-    ranges: Terms,
+    pub(super) ranges: Terms,
     pub(super) chosen: BufferId,
     pub(super) unit: BufferId,
     pub(super) interned: FxHashMap<Node, Value>,
     /// The keys of `interned` that the open scopes have added.
     pub(super) trail: Vec<Node>,
     /// By the position from the last axis, and the size.
-    vector_lanes: FxHashMap<(usize, u32), Value>,
+    pub(super) vector_lanes: FxHashMap<(usize, u32), Value>,
 }
 
 impl Default for Program {
@@ -179,14 +177,14 @@ impl Program {
         self.bind_term(node, expr, is_bool, term, doubt)
     }
 
-    fn bind_term(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
+    pub(super) fn bind_term(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
         let symbol = self.next_symbol();
         self.b.push(StmtKind::Let(symbol, expr));
         let name = self.b.expr(Expr::Name(symbol));
         self.add_entry(node, name, is_bool, term, doubt)
     }
 
-    fn once_in_scope(&mut self, node: Node, make: impl FnOnce(&mut Self, Node) -> Value) -> Value {
+    pub(super) fn once_in_scope(&mut self, node: Node, make: impl FnOnce(&mut Self, Node) -> Value) -> Value {
         if let Some(&known) = self.interned.get(&node) {
             return known;
         }
@@ -219,7 +217,7 @@ impl Program {
         Node::Leaf { id: self.entries.len() as u32, lanes: lanes.into() }
     }
 
-    fn choose(&mut self, node: Node, name: Option<&str>, range: Interval, doubt: Doubt) -> Value {
+    pub(super) fn choose(&mut self, node: Node, name: Option<&str>, range: Interval, doubt: Doubt) -> Value {
         let slot = self.b.int(self.choices.len() as i64);
         let place = self.b.element(self.chosen, &[slot]);
         let load = self.b.load(place);
@@ -228,7 +226,13 @@ impl Program {
         value
     }
 
-    fn choose_in_prelude(&mut self, prelude: usize, node: Node, name: Option<&str>, range: Interval) -> Value {
+    pub(super) fn choose_in_prelude(
+        &mut self,
+        prelude: usize,
+        node: Node,
+        name: Option<&str>,
+        range: Interval,
+    ) -> Value {
         let value = self.choose(node, name, range, Doubt::None);
         self.preludes[prelude].extend(self.b.body.pop());
         value
@@ -262,242 +266,7 @@ impl Program {
         self.once_in_scope(node, |this, node| this.choose(node, None, range, Doubt::Opaque))
     }
 
-    /// The position along each axis of a vector. Shapes that end alike share lanes, so a broadcast changes nothing.
-    pub fn lanes(&mut self, shape: &[u32]) -> Vec<Value> {
-        let lane = |(axis, &size): (usize, &u32)| {
-            let key = (shape.len() - axis, size);
-            if size <= 1 {
-                return self.int(0);
-            }
-            if let Some(&known) = self.vector_lanes.get(&key) {
-                return known;
-            }
-            let last = i64::from(size) - 1;
-            let node = Node::Lane { last: self.int(last) };
-            let lane = self.choose_in_prelude(1, node, None, Interval::new(0, last.into()));
-            *self.vector_lanes.entry(key).or_insert(lane)
-        };
-        shape.iter().enumerate().map(lane).collect()
-    }
-
-    /// The element of a vector of `shape` at `position`.
-    pub fn element(&mut self, vector: Value, shape: &[u32], position: &[Value]) -> Value {
-        let lanes = self.lanes(shape);
-        self.in_lanes(vector, &lanes, position)
-    }
-
-    /// `value` where each of `lanes` is at its position.
-    pub fn in_lanes(&mut self, value: Value, lanes: &[Value], position: &[Value]) -> Value {
-        let pairs = lanes.iter().copied().zip(position.iter().copied());
-        let mut replacements: FxHashMap<_, _> = pairs.filter(|&(lane, at)| self.varies(lane) && lane != at).collect();
-        if replacements.is_empty() { value } else { self.substitute(value, &mut replacements) }
-    }
-
-    /// The index and the size that a check of an operation compares, for the lane that it is made for.
-    pub fn sides(&mut self, operation: usize, check: Check) -> [Value; 2] {
-        let Operation { lanes, operands, .. } = self.operation_at(operation);
-        let (lanes, bound) = (lanes.clone(), operands[check.operand].bounds[check.bound]);
-        let At::Corner(corner) = check.at else { return [bound.index, bound.size] };
-        let end = |(axis, &lane): (usize, &Value)| match *self.node(lane) {
-            Node::Lane { last } if corner >> axis & 1 == 1 => last,
-            _ => self.int(0),
-        };
-        let position: Values = lanes.iter().enumerate().map(end).collect();
-        [bound.index, bound.size].map(|side| self.in_lanes(side, &lanes, &position))
-    }
-
-    /// The same elements in row-major order, as a vector of another shape.
-    pub fn reshape(&mut self, vector: Value, from: &[u32], to: &[u32]) -> Value {
-        let (lanes, zero) = (self.lanes(to), self.int(0));
-        let long = |shape: &[u32]| shape.iter().copied().filter(|&size| size > 1).collect::<Vec<_>>();
-        let position = if long(from) == long(to) {
-            let mut lanes = lanes.into_iter().filter(|&lane| lane != zero);
-            from.iter().map(|&size| (size > 1).then(|| lanes.next()).flatten().unwrap_or(zero)).collect()
-        } else {
-            let [from, to] = [from, to].map(|shape| self.ints(shape));
-            let flat = self.flatten(&lanes, &to);
-            self.unflatten(flat, &from)
-        };
-        self.element(vector, from, &position)
-    }
-
     pub fn ints<T: Copy + Into<i64>>(&mut self, values: &[T]) -> Vec<Value> {
         values.iter().map(|&value| self.int(value.into())).collect()
-    }
-
-    fn substitute(&mut self, value: Value, replacements: &mut FxHashMap<Value, Value>) -> Value {
-        if let Some(&known) = replacements.get(&value) {
-            return known;
-        }
-        let (&Entry { ref node, varies, is_bool, .. }, range) = (self.entry(value), self.range(value));
-        let (Node::Apply(_, old) | Node::Leaf { lanes: old, .. }) = node.clone() else { return value };
-        if !varies {
-            return value;
-        }
-        let new: Values = deep(|| old.iter().map(|&part| self.substitute(part, replacements)).collect());
-        let result = match *self.node(value) {
-            _ if new == old => value,
-            Node::Apply(op, _) => self.apply(op, &new),
-            Node::Leaf { id, .. } => {
-                let choose = |this: &mut Self, node| this.choose(node, None, range, Doubt::Opaque);
-                let other = self.once_in_scope(Node::Leaf { id, lanes: new }, choose);
-                if is_bool { self.as_truth(other) } else { other }
-            }
-            _ => value,
-        };
-        replacements.insert(value, result);
-        result
-    }
-
-    /// Whether an integer is not 0. A truth value stays as it is.
-    pub fn as_truth(&mut self, value: Value) -> Value {
-        if self.entry(value).is_bool {
-            return value;
-        }
-        let zero = self.int(0);
-        self.compare(Compare::Ne, value, zero)
-    }
-
-    /// A truth value as 0 or 1. An integer stays as it is.
-    pub fn as_integer(&mut self, value: Value) -> Value {
-        if !self.entry(value).is_bool {
-            return value;
-        }
-        let (one, zero) = (self.int(1), self.int(0));
-        self.select(value, one, zero)
-    }
-
-    /// Its operands have the kinds that `op` takes.
-    fn apply(&mut self, op: Op, operands: &[Value]) -> Value {
-        let constants: SmallVec<[Option<i64>; 4]> = operands.iter().map(|&it| self.as_constant(it)).collect();
-        let is_bool = match op {
-            Op::Select => self.entry(operands[1]).is_bool,
-            _ => matches!(op, Op::Compare(_) | Op::And | Op::Or | Op::Not),
-        };
-        match (op, &constants[..]) {
-            (Op::Cast(to), _) if self.range(operands[0]).is_within(Interval::of(to)) => return operands[0],
-            (Op::Binary(Binary::Rem), &[_, Some(size @ 1..)])
-                if self.range(operands[0]).is_within(Interval::new(0, i128::from(size) - 1)) =>
-            {
-                return operands[0];
-            }
-            (Op::Select, &[Some(condition), ..]) => return operands[if condition == 0 { 2 } else { 1 }],
-            (Op::Binary(Binary::Add | Binary::Sub) | Op::Or, [_, Some(0)])
-            | (Op::Binary(Binary::Mul | Binary::Div | Binary::TruncDiv) | Op::And, [_, Some(1)])
-            | (Op::Binary(Binary::Mul) | Op::And, [Some(0), _])
-            | (Op::Or, [Some(1), _]) => return operands[0],
-            (Op::Binary(Binary::Add) | Op::Or, [Some(0), _])
-            | (Op::Binary(Binary::Mul) | Op::And, [Some(1), _] | [_, Some(0)])
-            | (Op::Or, [_, Some(1)]) => return operands[1],
-            _ => {}
-        }
-        let term = self.range_term(op, operands);
-        if let Some(only) = self.ranges.range(term).as_point() {
-            return if is_bool { self.truth(only != 0) } else { self.int(only as i64) };
-        }
-        self.once_in_scope(Node::Apply(op, Values::from_slice(operands)), |this, node| {
-            let operands: Exprs = operands.iter().map(|&operand| this.entry(operand).expr).collect();
-            let expr = this.b.apply(op, &operands);
-            this.bind_term(node, expr, is_bool, term, Doubt::None)
-        })
-    }
-
-    fn range_term(&mut self, op: Op, operands: &[Value]) -> Term {
-        let [a, b, c] = [0, 1, 2].map(|at| operands.get(at).map_or(Term::ZERO, |&it| self.entry(it).term));
-        match op {
-            Op::Binary(op) => self.ranges.binary(op, a, b),
-            Op::Compare(op) => self.ranges.compare(op, a, b),
-            Op::Cast(to) => self.ranges.cast(to, a),
-            Op::And => self.ranges.and(a, b),
-            Op::Or => self.ranges.or(a, b),
-            Op::Not => self.ranges.not(a),
-            _ => self.ranges.choice(a, b, c),
-        }
-    }
-
-    /// `a op b` with the meaning that the IR gives it.
-    pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
-        let operands = [a, b].map(|operand| self.as_integer(operand));
-        self.apply(Op::Binary(op), &operands)
-    }
-
-    /// `a op value`
-    pub fn binary_int(&mut self, op: Binary, a: Value, value: i64) -> Value {
-        let value = self.int(value);
-        self.binary(op, a, value)
-    }
-
-    pub fn add(&mut self, a: Value, b: Value) -> Value {
-        self.binary(Binary::Add, a, b)
-    }
-
-    /// `start + count * stride`
-    pub fn advance(&mut self, start: Value, count: Value, stride: Value) -> Value {
-        let distance = self.binary(Binary::Mul, count, stride);
-        self.add(start, distance)
-    }
-
-    pub fn compare(&mut self, op: Compare, a: Value, b: Value) -> Value {
-        let operands = [a, b].map(|operand| self.as_integer(operand));
-        self.apply(Op::Compare(op), &operands)
-    }
-
-    /// `a op value`
-    pub fn compare_int(&mut self, op: Compare, a: Value, value: i64) -> Value {
-        let value = self.int(value);
-        self.compare(op, a, value)
-    }
-
-    pub fn cast(&mut self, to: Scalar, value: Value) -> Value {
-        let value = self.as_integer(value);
-        if to == Scalar::I64 { value } else { self.apply(Op::Cast(to), &[value]) }
-    }
-
-    pub fn and(&mut self, a: Value, b: Value) -> Value {
-        let operands = [a, b].map(|operand| self.as_truth(operand));
-        self.apply(Op::And, &operands)
-    }
-
-    pub fn or(&mut self, a: Value, b: Value) -> Value {
-        let operands = [a, b].map(|operand| self.as_truth(operand));
-        self.apply(Op::Or, &operands)
-    }
-
-    pub fn not(&mut self, value: Value) -> Value {
-        let value = self.as_truth(value);
-        self.apply(Op::Not, &[value])
-    }
-
-    pub fn all(&mut self, tests: impl IntoIterator<Item = Value>) -> Value {
-        let always = self.truth(true);
-        tests.into_iter().fold(always, |all, test| self.and(all, test))
-    }
-
-    pub fn select(&mut self, condition: Value, a: Value, b: Value) -> Value {
-        let condition = self.as_truth(condition);
-        let is_mixed = self.entry(a).is_bool != self.entry(b).is_bool;
-        let [a, b] = [a, b].map(|arm| if is_mixed { self.as_integer(arm) } else { arm });
-        if a == b { a } else { self.apply(Op::Select, &[condition, a, b]) }
-    }
-
-    /// The row-major position of an element.
-    pub fn flatten(&mut self, position: &[Value], sizes: &[Value]) -> Value {
-        let zero = self.int(0);
-        position.iter().zip(sizes).fold(zero, |flat, (&at, &size)| {
-            let before = self.binary(Binary::Mul, flat, size);
-            self.add(before, at)
-        })
-    }
-
-    /// Undoes [`Self::flatten`] for a position that is not negative. It never divides by 0, so a guard may run it.
-    pub fn unflatten(&mut self, mut flat: Value, sizes: &[Value]) -> Vec<Value> {
-        let mut position = vec![flat; sizes.len()];
-        for (axis, &size) in sizes.iter().enumerate().skip(1).rev() {
-            let size = self.binary_int(Binary::Max, size, 1);
-            position[axis] = self.binary(Binary::TruncRem, flat, size);
-            flat = self.binary(Binary::TruncDiv, flat, size);
-            position[0] = flat;
-        }
-        position
     }
 }

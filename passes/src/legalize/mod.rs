@@ -25,7 +25,8 @@ const SEARCHING_ROUNDS: usize = 3;
 const MAX_ROUNDS: usize = 14;
 
 /// What becomes of an element that is outside its buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
 pub enum OutOfBounds {
     /// It reads as the fill, and a write to it is dropped.
     #[default]

@@ -164,6 +164,7 @@ impl Versioner<'_, '_> {
             });
         if is_short(kernel, *counter)
             || (threads_meet && bounds.iter().any(|&bound| uniformity.varies(bound)))
+            || uniformity.may_meet_out_of_step(body)
             || !bounds.iter().all(|&bound| self.a.range(bound).is_within(MODERATE))
             || counter.step.is_some_and(|step| self.a.range(step).lo < 1)
         {

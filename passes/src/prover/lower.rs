@@ -10,11 +10,14 @@ use super::{Budget, Interval, Node, Term, Terms};
 
 /// Truth values nested deeper than this count as unknown.
 const MAX_DEPTH: u32 = 200;
+/// So do integers under this many operators other than `+`, `-` and `*`.
+const MAX_VALUE_DEPTH: u32 = 64;
 
 pub struct Lowering<'a> {
     terms: &'a Terms,
     pub atoms: Atoms,
     pub budget: Budget,
+    value_depth: u32,
     values: FxHashMap<Term, Linear>,
     residues: FxHashMap<Term, Linear>,
     /// Each unknown that was met, with its form.
@@ -26,7 +29,16 @@ pub struct Lowering<'a> {
 impl<'a> Lowering<'a> {
     pub fn new(terms: &'a Terms, budget: Budget) -> Self {
         let (values, residues) = Default::default();
-        Self { terms, atoms: Atoms::default(), budget, values, residues, unknowns: Vec::new(), quotients: Vec::new() }
+        Self {
+            terms,
+            atoms: Atoms::default(),
+            budget,
+            value_depth: 0,
+            values,
+            residues,
+            unknowns: Vec::new(),
+            quotients: Vec::new(),
+        }
     }
 
     /// Writes each unknown that the facts call a multiple of `c` as `c` times an atom. Every product of it then
@@ -101,13 +113,12 @@ impl<'a> Lowering<'a> {
         if let Some(known) = self.values.get(&term) {
             return known.clone();
         }
-        let may_go_on = self.terms.is_unknown(term) || self.budget.spend(1);
+        let is_ring = matches!(self.terms.node(term), Node::Wrapping(op, ..) | Node::Exact(op, ..) if op.is_ring());
+        let may_go_on = self.terms.is_unknown(term) || self.value_depth < MAX_VALUE_DEPTH && self.budget.spend(1);
+        self.value_depth += u32::from(!is_ring);
         let value = may_go_on.then(|| deep(|| self.try_value(term))).flatten().unwrap_or_else(|| self.atom(term));
-        for &(var, _) in value
-            .sum
-            .iter()
-            .filter(|_| !matches!(self.terms.node(term), Node::Wrapping(op, ..) | Node::Exact(op, ..) if op.is_ring()))
-        {
+        self.value_depth -= u32::from(!is_ring);
+        for &(var, _) in value.sum.iter().filter(|_| !is_ring) {
             self.atoms.ages.entry(var).or_insert(self.terms.known(term).newest);
         }
         self.values.insert(term, value.clone());

@@ -25,7 +25,7 @@ pub use term::{Node, Term, Terms};
 use tileguard_ir::{Binary, Compare};
 
 /// The steps that one search may take. A step is about one operation on one row.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Budget(usize);
 
 impl Budget {
@@ -45,7 +45,9 @@ impl Budget {
 
 /// How many facts one search is given, and how many counterexamples are kept.
 const MAX_FACTS: usize = 96;
-const MAX_EXAMPLES: usize = 12;
+const MAX_EXAMPLES: usize = 24;
+/// How often a [`Budget::SMALL`] goal may exhaust its budget before it gets a fraction of it.
+const PATIENCE: u32 = 2;
 
 /// A model, and the contexts that it is known to meet or break.
 struct Example {
@@ -69,6 +71,8 @@ pub struct Prover {
     /// Most goals that fail do so for the same few launches. The last that helped comes first.
     examples: Vec<Example>,
     answers: FxHashMap<(Context, Term), bool>,
+    /// How often each goal has exhausted a small budget.
+    give_ups: FxHashMap<Term, u32>,
     /// By the sides of a comparison. Unrolled code asks the same of one index again and again, at other offsets.
     lemmas: FxHashMap<(Term, Term), Lemma>,
 }
@@ -77,8 +81,8 @@ impl Default for Prover {
     fn default() -> Self {
         let examples =
             [1, 1 << 12, 1 << 62].map(|usual| Example { model: Model::with_usual(usual), meets: FxHashMap::default() });
-        let (terms, facts, size_limits, answers, lemmas) = Default::default();
-        Self { terms, facts, size_limits, examples: examples.into(), answers, lemmas }
+        let (terms, facts, size_limits, answers, give_ups, lemmas) = Default::default();
+        Self { terms, facts, size_limits, examples: examples.into(), answers, give_ups, lemmas }
     }
 }
 
@@ -130,7 +134,12 @@ impl Prover {
         if let Some(&answer) = self.answers.get(&(context, goal)) {
             return answer;
         }
-        let answer = matches!(self.search(context, goal, budget), Outcome::Impossible);
+        let is_hopeless = budget == Budget::SMALL && self.give_ups.get(&goal) >= Some(&PATIENCE);
+        let outcome = self.search(context, goal, if is_hopeless { Budget(budget.0 / 16) } else { budget });
+        if budget == Budget::SMALL && goal != Term::FALSE && matches!(outcome, Outcome::GaveUp) {
+            *self.give_ups.entry(goal).or_default() += 1;
+        }
+        let answer = matches!(outcome, Outcome::Impossible);
         self.answers.insert((context, goal), answer);
         answer
     }

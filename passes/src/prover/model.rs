@@ -48,7 +48,10 @@ impl Model {
         let mut of = |operand| self.value(terms, operand);
         Some(match terms.node(term) {
             Node::Const(value) => value.into(),
-            Node::Unknown(_) => terms.range(term).minus(usual).nearest_zero() + usual.lo,
+            Node::Unknown(_) => {
+                let (known, nearest) = (terms.known(term), terms.range(term).minus(usual).nearest_zero() + usual.lo);
+                nearest >> known.zeros << known.zeros
+            }
             Node::Wrapping(op, a, b) => op.on_ints(of(a)? as i64, of(b)? as i64).into(),
             Node::Exact(op, a, b) => match (op, of(a)?, of(b)?) {
                 (Binary::Add, a, b) => a.checked_add(b)?,
