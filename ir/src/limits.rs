@@ -1,7 +1,7 @@
 //! The sizes past which input is refused.
 
 pub const SOURCE_BYTES: u64 = 1 << 26;
-/// Expression nodes in one kernel.
+/// Expression nodes in one kernel, or in one file.
 pub const EXPRESSIONS: u64 = 1 << 22;
 /// Operators or brackets inside one another. Each term of a sum is one level.
 pub const EXPRESSION_NESTING: u64 = 1 << 17;

@@ -25,11 +25,13 @@ pub fn parse(source: &str) -> Result<Module> {
         depth: 0,
         expr_depth: 0,
     };
-    let (mut module, mut names) = (Module::default(), FxHashSet::default());
+    let (mut module, mut names, mut exprs) = (Module::default(), FxHashSet::default(), 0);
     while parser.token.kind != TokenKind::End {
         let kernel = parser.kernel()?;
         let is_new = names.insert(kernel.header().name.clone());
         require!(is_new, kernel.header().span, "there is already a kernel named `{}`", kernel.name());
+        exprs += kernel.exprs.len() as u64;
+        Error::check_limit(kernel.header().span, "the number of expressions", exprs, limits::EXPRESSIONS)?;
         module.kernels.push(kernel);
     }
     module.comments = parser.comments_before(u32::MAX);
