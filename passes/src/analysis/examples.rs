@@ -30,10 +30,11 @@ impl Analysis<'_> {
         self.prover.suggest_example(model);
     }
 
-    /// A thread well inside large, ragged sizes shows that an address may be aligned or not, and may need 64 bits.
+    /// A thread well inside large, odd sizes shows that an address may be aligned or not, and may need 64 bits.
     fn suggest_ragged_launch(&mut self, random: &mut fastrand::Rng) {
         let values = self.origins.iter().sorted_by_key(|it| it.0).map(|(&unknown, origin)| {
-            let value = random.i128(1..=8) + if matches!(origin, Origin::Param(_)) { 1 << 16 } else { 0 };
+            let small = random.i128(1..=8);
+            let value = if matches!(origin, Origin::Param(_)) { (1 << 16) + 2 * small - 1 } else { small };
             (unknown, value.min(self.prover.terms.range(unknown).hi))
         });
         let model = Model::new(values);
