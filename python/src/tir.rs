@@ -7,9 +7,8 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 use rustc_hash::FxHashMap;
-use tileguard::host::Value;
-use tileguard::ir::{Binary, Compare, deep};
-use tileguard::prover::Interval;
+use tileguard::host::{self, Interval, Value};
+use tileguard::ir::{Binary, Compare, Op, deep};
 
 use crate::program::Program;
 
@@ -262,12 +261,24 @@ fn wraps(program: &Program, op: Kind, width: Width, operands: &[Read], [unwrappe
         spoils.extend(own.map(|it| it[1]));
         spoils.extend(own.map(|it| it[0]).into_iter().chain(differs).filter(|_| is_simplified));
     }
-    if wrapped != unwrapped && !width.is_signed && width.bits > 1 && !matches!(op, Kind::Cast) {
-        stays.push(p.compare(Compare::Ne, wrapped, unwrapped));
+    if wrapped != unwrapped && width.bits > 1 && (!width.is_signed || matches!(op, Kind::Cast)) {
+        let happens = p.compare(Compare::Ne, wrapped, unwrapped);
+        stays.push(happens);
+        // TileLang drops a cast to `int32` if it goes to 64 bits.
+        spoils.extend((width.is_signed && width.bits == 32).then_some(happens));
     }
     (may_differ || !stays.is_empty()).then(|| {
         let never = p.int(0);
         [stays, spoils].map(|cases| cases.into_iter().reduce(|a, b| p.or(a, b)).unwrap_or(never).0).into()
+    })
+}
+
+/// Reads `(y & 0xffffffff) - 2^31`, as a rewrite spells it, as the wrap that it is. Loop invariants then carry over.
+fn spelled_wrap(p: &mut host::Program, a: Value, b: Value) -> Option<Value> {
+    let host::Node::Apply(Op::Binary(Binary::BitAnd), operands) = p.node(a).clone() else { return None };
+    (p.as_constant(operands[1]) == Some(u32::MAX.into()) && p.as_constant(b) == Some(i32::MIN.into())).then(|| {
+        let unwrapped = p.add(operands[0], b);
+        p.wrap(32, unwrapped)
     })
 }
 
@@ -297,6 +308,7 @@ fn evaluate(
         match op {
             Kind::Binary(Binary::BitAnd) | Kind::And if width.bits == 1 => p.and(a, b),
             Kind::Binary(Binary::BitOr) | Kind::Or if width.bits == 1 => p.or(a, b),
+            Kind::Binary(Binary::Add) => spelled_wrap(p, a, b).unwrap_or_else(|| p.add(a, b)),
             Kind::Binary(op) => p.binary(op, a, b),
             Kind::Compare(op) => p.compare(op, a, b),
             Kind::Not | Kind::Complement if width.bits == 1 => p.not(a),
@@ -323,14 +335,8 @@ fn evaluate(
         return Ok(None);
     }
     let exact = match op {
-        // Going to 64 bits undoes a cast to `int32`, and leaves what is in any cast as it is.
-        Kind::Cast => {
-            if width.bits == 32 && width.is_signed {
-                unwrapped
-            } else {
-                wrapped
-            }
-        }
+        // Going to 64 bits leaves what is in a cast as it is.
+        Kind::Cast => wrapped,
         _ if width.bits == 1 => width.wrap(program, on(1)),
         // Only signed integers are widened.
         _ if !width.is_signed => wrapped,

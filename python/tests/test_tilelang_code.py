@@ -231,11 +231,13 @@ def stores_at(dtype, index):
         ("uint32", lambda key, _: key % 1000 - 1, 1),
         ("uint8", lambda key, _: T.cast(key, "uint32") - 1, 1),
         ("int32", lambda key, width: T.cast(key * width, "int64"), 2),
+        ("int32", lambda key, _: T.cast(key % 1000 - 1, "uint32"), 1),
+        ("uint32", lambda key, _: T.cast(key, "int32") + 500, 2),
     ],
 )
 def test_a_wrap_that_64_bits_do_not_undo_is_spelled_out_in_its_guard(dtype, index, tests):
     guard = [line for line in cuda(stores_at(dtype, index)).splitlines() if "if (" in line][-1]
-    assert guard.count("& (int64_t)4294967295") == tests
+    assert ["& (int64_t)4294967295" in test for test in guard.split("&&")] == [True] * tests
 
 
 @pytest.mark.parametrize(
@@ -264,6 +266,21 @@ def test_a_variable_that_holds_a_remainder_of_a_wrapped_product_may_be_negative(
     assert "0 <= slot" in cuda(main)
 
 
+def ptx(source):
+    includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
+    return nvcc.compile_cuda(source, "ptx", ["-arch=sm_90a"], ["-std=c++20", *includes]).decode()
+
+
+def test_nvcc_keeps_the_guard_on_a_variable_that_overflows():
+    @T.prim_func
+    def main(Keys: T.Tensor((128,), "uint16"), Table: T.Tensor((N,), "float32")):
+        with T.Kernel(1, threads=128):
+            slot = T.cast(Keys[T.get_thread_binding()], "int32") * 65599
+            Table[slot] = 1.0
+
+    assert re.search(r"setp\.\w+\.s32\s+%p\d+, %r\d+, (0|-1);", ptx(cuda(main)))
+
+
 def test_a_guarded_atomic_stays_behind_the_left_side_of_an_and():
     @T.prim_func
     def main(Keys: T.Tensor((128,), "int32"), Counts: T.Tensor((8,), "int32"), Out: T.Tensor((128,), "int32")):
@@ -288,6 +305,5 @@ def test_a_vector_that_is_loaded_lane_by_lane_compiles():
 
     kinds = [("float16", 8), ("bfloat16", 2), ("int8", 16), ("uint8", 2), ("int16", 4), ("float32", 8), ("float32", 4)]
     source = "\n".join(cuda(copy(*kind)).replace("main_kernel", f"copy{at}") for at, kind in enumerate(kinds))
-    includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
-    ptx = nvcc.compile_cuda(source, "ptx", ["-arch=sm_90a"], ["-std=c++20", *includes])
-    assert ptx.count(b".entry") == len(kinds)
+    assert ptx(source).count(".entry") == len(kinds)
+    assert "char3" in cuda(copy("int8", 3))

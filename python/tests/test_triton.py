@@ -327,6 +327,8 @@ def test_a_tensor_in_the_grid_counts_by_its_value():
     assert not is_masked(launch(kernel, (blocks,), normal(128), same))
     blocks += 7
     assert is_masked(launch(kernel, (blocks,), normal(128), same))
+    with pytest.raises(TypeError):
+        launch(kernel, (7.5,), normal(128), same)
 
 
 STEP = tl.constexpr(1)
@@ -340,8 +342,20 @@ def test_a_changed_global_variable_is_refused(monkeypatch):
 
     assert is_masked(launch(fill, (1,), normal(100)))
     monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
-    with pytest.raises(RuntimeError, match="has changed"):
+    with pytest.raises(tileguard.Error, match="`STEP` has changed"):
         launch(fill, (1,), normal(128))
+
+
+def test_a_changed_global_variable_of_an_argument_is_refused(monkeypatch):
+    @triton.jit
+    def by_step(at):
+        return at * STEP
+
+    kernel = safe(fill_at)
+    assert is_masked(launch(kernel, (1,), normal(100), by_step))
+    monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
+    with pytest.raises(tileguard.Error, match="`STEP` has changed"):
+        launch(kernel, (1,), normal(128), by_step)
 
 
 def test_tritons_interpreter_is_refused(monkeypatch):

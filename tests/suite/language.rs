@@ -173,8 +173,8 @@ fn comments_and_blank_lines_are_kept() {
 
 #[test]
 fn an_integer_keeps_its_spelling_through_a_rewrite() {
-    let source = "kernel k(A: i64[4]) grid(1) block(8) { A[thread.x] = thread.x * 1_000_000 & 0xffff_0000; }";
-    assert!(legal(&kernel(source)).to_string().contains("(thread.x * 1_000_000) & 0xffff_0000"));
+    let source = "kernel k(A: i64[4]) grid(1) block(8) { A[thread.x] = thread.x * -1_000_000 & 0xffff_0000; }";
+    assert!(legal(&kernel(source)).to_string().contains("(thread.x * -1_000_000) & 0xffff_0000"));
 }
 
 #[test]

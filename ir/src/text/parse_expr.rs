@@ -89,13 +89,14 @@ impl Parser<'_> {
         }
         let negative = self.eat("-");
         if self.is_at_number() {
-            let spelling = Some(self.token.text).filter(|text| !negative && text.contains(['x', '_']));
+            let spelling = Some(self.token.text).filter(|text| text.contains(['x', '_']));
             let (literal, spelling) = match self.number(negative)? {
                 Number::Int(value) => (Expr::Int(value), spelling),
                 Number::Float(value) => (Expr::Float(value), None),
             };
             let literal = self.since(start).expr(literal);
-            self.b.spellings.extend(spelling.map(|text| (literal, text.into())));
+            let sign = if negative { "-" } else { "" };
+            self.b.spellings.extend(spelling.map(|text| (literal, format!("{sign}{text}").into())));
             return Ok(literal);
         }
         if negative || self.eat("!") {

@@ -72,4 +72,7 @@ def _legalize(function: Any) -> Any:
         if plan and not plan[1]:
             message = f"an access to `{access.sides[0].name}` is not proved, and cannot be guarded"
             warnings.warn(message, UnprovedWarning, stacklevel=2)
-    return Writer(reader.accesses, [plan if plan and plan[1] else None for plan in plans]).function(function, body)
+    plans = [plan if plan and plan[1] else None for plan in plans]
+    sides = (side for access, plan in zip(reader.accesses, plans) if plan for side in access.sides)
+    written = Writer(reader.accesses, plans).function(function, body)
+    return reader.definitions.spell_wraps(written, (index for side in sides for index in side.written_indices))

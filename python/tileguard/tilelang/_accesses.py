@@ -44,6 +44,7 @@ class AccessReader(ExpressionReader):
         pure, (wrapped, exact, wraps, _) = self.split(expr, side.bound)
         assert wrapped is not None and exact is not None
         side.indices.append(pure)
+        side.written_indices.append(expr)
         keeps_a_wrap = wraps is not None and self.program.range(wraps[0]) != (0, 0)
         narrow = exact if wraps is None else self.spoiled(wrapped, wraps[1], str(pure.dtype))
         wide = self.math.of(pure, exact, is_widened=keeps_a_wrap or not exact == wrapped == narrow)
@@ -239,10 +240,9 @@ class AccessReader(ExpressionReader):
             self.give_up_on(key)
 
     def store(self, node: Any) -> Part:
-        effects = self.effects
-        value, part = self.stored(node.value)
+        effects, key = self.effects, self.buffer(node.buffer).key
+        value, part = self.stored(key, node.value) if key in self.variables else (None, self.term(node.value)[3])
         has_effect = self.effects > effects
-        key = self.buffer(node.buffer).key
         if key in self.variables:
             self._expect_only_element(node)
             if self.loops or value is None:

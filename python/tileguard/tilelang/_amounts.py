@@ -70,15 +70,15 @@ def cast(dtype: str, value: int | Expr) -> Expr:
 def widen(expr: Expr, wraps: bool = False) -> Expr:
     """Works an index out in 64 bits, as TileLang does where it might overflow.
 
-    Unsigned arithmetic and what is in a cast still wrap. That is spelled out, since the compilers take it that nothing
-    overflows, and would remove a test that it does not.
+    Unsigned arithmetic, a cast and what is in one still wrap, as does all with `wraps`. That is spelled out, since the
+    compilers take it that nothing overflows, and would remove a test that it does not.
     """
     lanes = f"x{expr.dtype.lanes}" if expr.dtype.lanes > 1 else ""
     own, wraps = range_of(str(expr.dtype)), wraps or expr.dtype.startswith("uint")
     dtype = ("bool" if own == (0, 1) else "int64") + lanes
     if isinstance(expr, tir.Cast) and own not in (None, (0, 1)) and (given := range_of(str(expr.value.dtype))):
         wide = cast(dtype, widen(expr.value, wraps=True))
-        return wide if own == INT32 and not wraps or own[0] <= given[0] and given[1] <= own[1] else _wrap(wide, own)
+        return wide if own[0] <= given[0] and given[1] <= own[1] else _wrap(wide, own)
     if isinstance(expr, tir.Ramp | tir.Broadcast):
         parts = (expr.base, expr.stride) if isinstance(expr, tir.Ramp) else (expr.value,)
         wide = type(expr)(*(widen(it, wraps) for it in parts), expr.lanes)

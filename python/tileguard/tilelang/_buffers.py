@@ -57,6 +57,8 @@ class Side:
     limits: list[Limit] = field(default_factory=list)
     wrapped: list[Amount] = field(default_factory=list)
     """The indices in 32 bits, if they might be other valid ones than in 64. A rewritten access is then made in 64."""
+    written_indices: list[Expr] = field(default_factory=list)
+    """As the function has them."""
     flats: list[Amount] = field(default_factory=list)
     """If it was needed, the offset from the start of the data: in 64 bits, and in 32 if that might be another."""
     extent: Amount | None = None

@@ -10,6 +10,7 @@ from ..errors import Error
 from ..report import Place, Unanalyzed
 from ._amounts import INT32, Amount, Arithmetic, Expr, name_of, range_of, tir
 from ._buffers import VECTOR_BITS, Buffer, Layout
+from ._definitions import Definitions
 from ._parts import Access, Loop, Part, Whole, operands, rebuilt
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class ExpressionReader:
         self.conditions: list[int] = []
         # The pure variables that vectorized loops have bound.
         self.inlined: dict[Any, Expr] = {}
+        self.definitions = Definitions()
         self.buffers: dict[int, Buffer] = {}
         # All by data: the buffer that owns it, its safe value, its variable, and the stand-in for its contents.
         self.roots: dict[int, Buffer] = {}
@@ -66,10 +68,13 @@ class ExpressionReader:
         value, _, _, part = self.term(expr)
         return self.unknown("int64") if value is None else value, part
 
-    def stored(self, expr: Expr) -> tuple[int | None, Part]:
-        """The value that a variable gets."""
-        wrapped, _, wraps, part = self.term(expr)
-        return wrapped if wrapped is None or wraps is None else self.spoiled(wrapped, wraps[1], str(expr.dtype)), part
+    def stored(self, key: int, expr: Expr) -> tuple[int | None, Part]:
+        """The value that a variable gets. `key` is its handle, or that of its data."""
+        wrapped, exact, wraps, part = self.term(expr)
+        if wrapped is None:
+            return None, part
+        self.definitions.add(key, expr, may_wrap=wraps is not None or wrapped != exact)
+        return wrapped if wraps is None else self.spoiled(wrapped, wraps[1], str(expr.dtype)), part
 
     def spoiled(self, value: int, where: int, dtype: str) -> int:
         if self.program.range(where) == (0, 0):
@@ -152,7 +157,7 @@ class ExpressionReader:
         return rebuilt(expr, [self._named(operand, own, bound) for operand, own in zip(operands(expr), part[1])])
 
     def bind(self, var: Any, expr: Expr) -> Part:
-        value, part = self.stored(expr)
+        value, part = self.stored(var.__chandle__(), expr)
         if value is not None and self.loops and not part:
             self.inlined[var] = tir.stmt_functor.substitute(expr, self.inlined)
         elif value is not None and self.program.varies(value):

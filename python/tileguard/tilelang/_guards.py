@@ -31,6 +31,9 @@ def all_hold(
 
     # `and` branches. The last axis mostly differs by thread, so it is predicated, and unrolled loads stay together.
     tests = [write(*check) for check in reversed(checks) if operand in (None, check[0])]
+    if any(side.wrapped for side in access.sides):
+        # Both readings of an index are written alike.
+        tests = [it for at, it in enumerate(tests) if not any(tvm.ir.structural_equal(it, old) for old in tests[:at])]
     return reduce(tir.And, tests) if tests else None
 
 
@@ -57,7 +60,8 @@ def fill_of(fill: Expr | None, dtype: str) -> Expr:
 def join(parts: list[Expr], dtype: str) -> Expr:
     """A vector of its parts. TileLang's CUDA for that does not compile unless they are few and wide, or `uint32`."""
     bits = bits_of(str(parts[0].dtype))
-    if dtype.startswith(("bool", "uint32")) or bits not in (8, 16, 32) or bits == 32 and len(parts) <= 4:
+    fills_words = bits in (8, 16, 32) and (bits * len(parts) % 32 == 0 or bits * len(parts) == 16)
+    if dtype.startswith(("bool", "uint32")) or not fills_words or bits == 32 and len(parts) <= 4:
         return tir.Shuffle(parts, [cast("int32", at) for at in range(tvm.DataType(dtype).lanes)])
     each = min(32 // bits, len(parts))
     raw = [cast(f"uint{each * bits}", tir.reinterpret(f"uint{bits}", it)) for it in parts]

@@ -98,8 +98,8 @@ class Writer:
         new = [self.expr(own, operand) for own, operand in zip(part[1], old)]
         if all(a.same_as(b) for a, b in zip(new, old)):
             return part[0]
-        if isinstance(part[0], tir.And | tir.Or) and part[0].dtype.lanes == 1 and _has_effect(old[1]):
-            # TileLang moves a guard in front of the whole condition, where it would act in every thread.
+        if isinstance(part[0], tir.And | tir.Or) and part[0].dtype.lanes == 1 and _has_effect(part[0]):
+            # TileLang moves a guard in front of the whole condition, where it would act in every thread, or too early.
             decided = tir.const(isinstance(part[0], tir.Or), "bool")
             return tir.if_then_else(new[0], *((decided, new[1]) if decided.value else (new[1], decided)))
         return rebuilt(part[0], new)

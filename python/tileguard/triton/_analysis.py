@@ -36,6 +36,20 @@ def spelled(constant: Any) -> str:
     return str(constant.cache_key) if isinstance(constant, JITCallable) else repr(constant)
 
 
+def refuse_changed_globals(constant: Any) -> None:
+    """Triton does so only after it has compiled the new value, and not for a function that is an argument."""
+    if isinstance(constant, tuple | list):
+        for part in constant:
+            refuse_changed_globals(part)
+    elif isinstance(constant, language.constexpr):
+        refuse_changed_globals(constant.value)
+    # Working out the key is what records the values.
+    elif isinstance(constant, JITCallable) and constant.cache_key:
+        for (name, _), (value, scope) in constant.used_global_vals.items():
+            if scope.get(name) != value:
+                raise Error(f"the global variable `{name}` has changed since `{constant.__name__}` was first launched")
+
+
 def span_of(tensor: Any) -> int:
     """The bytes from the start of a tensor's first element to the end of its last."""
     # One from `triton.reinterpret` has a base.
@@ -85,8 +99,6 @@ class Analysis:
         # Alignment changes no operation, so only the types, the constants and the options tell specializations apart.
         key = spelled(([it if it[0] == "constexpr" else it[0] for it in specialization], extra, target))
         if key not in cache:
-            # This records the kernel's global variables, so that Triton refuses a launch once one has changed.
-            _ = kernel.cache_key
             options, signature, constants, _ = kernel._pack_args(backend, named, bound, specialization, extra)
             context = ir.context()
             ir.load_dialects(context)

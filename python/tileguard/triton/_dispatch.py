@@ -1,6 +1,7 @@
 """Finds a launch that has been met before, in one look-up."""
 
 import inspect
+import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, cast
@@ -90,7 +91,7 @@ def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
 
 def _in_ints(grid: Any) -> Any:
     """A tensor would be known by its identity, and keep its proof when its value changes."""
-    return grid if grid is None or all(type(size) is int for size in grid) else tuple(map(int, grid))
+    return grid if grid is None or all(type(size) is int for size in grid) else tuple(map(operator.index, grid))
 
 
 def _summary(argument: Any) -> Any:

@@ -10,7 +10,7 @@ from triton.runtime import driver
 
 from ..errors import UnprovedWarning
 from ..report import Unanalyzed
-from ._analysis import Analysis
+from ._analysis import Analysis, refuse_changed_globals
 from ._dispatch import Launch, dispatcher
 from ._masked import MaskedFunction, adopt, hidden_name
 
@@ -45,6 +45,7 @@ class SafeFunction(JITFunction):
 
     def _choose(self, key: Any, grid: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Launch:
         """Proves what it can for these very arguments, and gives the kernel that masks the rest."""
+        refuse_changed_globals((self.original, *arguments, *named.values(), *(it.default for it in self.params)))
         compiler = self.original.device_caches[driver.active.get_current_device()][2:]
         specializations = len(self._analyses)
         analysis, (values, sizes) = Analysis.of_launch(self.original, compiler, grid, arguments, named, self._analyses)
