@@ -61,7 +61,7 @@ pub fn findings(source: &Source, kernel: &Kernel, report: &Report) -> impl Itera
             format!("no launch reaches this access, or {} more", others.len())
         };
         let help = Note::Help(
-            "see that each `requires`, `assume` and condition can hold, and that each step is positive".into(),
+            "see that each `requires` and `assume` can hold, and that each loop has a positive step and can run".into(),
         );
         source.render(source::WARNING, &title, kernel.places.span(first), "", &[help])
     });

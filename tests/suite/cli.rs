@@ -157,6 +157,7 @@ fn check_warns_where_there_is_nothing_to_prove() {
         (kernel("{ for j in n - 1..-1 step -1 { A[j] = 1.0; } }"), Some("no launch reaches this access")),
         (kernel("requires n % 8 == 0 requires n % 8 == 4 { A[n] = A[0]; }"), Some("this access, or 1 more")),
         (kernel("{ for j in 0..n { A[j] = 1.0; } }"), None),
+        (kernel("{ if n < 0 { A[0] = 1.0; } }"), None),
         ("// kernel".into(), Some("has no kernel")),
     ] {
         let (code, _, errors) = tileguard(&["check", "-"], source);

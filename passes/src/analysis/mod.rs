@@ -51,6 +51,8 @@ pub struct Site {
     pub place: PlaceId,
     pub usage: Usage,
     pub context: Context,
+    /// Whether it is in an arm of an `if` or of a lazy operator.
+    pub is_conditional: bool,
 }
 
 /// One thing that must hold for a site to be legal, given the ones before it.
@@ -106,6 +108,7 @@ pub struct Analysis<'k> {
     opaque: FxHashMap<values::Opaque, Term>,
     /// The facts where the walk is.
     here: Context,
+    is_in_arm: bool,
 }
 
 impl<'k> Analysis<'k> {
@@ -136,6 +139,7 @@ impl<'k> Analysis<'k> {
             loops: Vec::new(),
             opaque: FxHashMap::default(),
             here: Context::default(),
+            is_in_arm: false,
         };
         this.prover.terms.reserve(kernel.exprs.len() / 8);
         this.header();
@@ -148,7 +152,7 @@ impl<'k> Analysis<'k> {
     }
 
     fn site(&mut self, place: PlaceId, usage: Usage) {
-        self.sites.push(Site { place, usage, context: self.here });
+        self.sites.push(Site { place, usage, context: self.here, is_conditional: self.is_in_arm });
         self.place_contexts[place.index()] = self.here;
     }
 

@@ -183,7 +183,9 @@ impl Analysis<'_> {
         let starts = [self.prover.assume(outer, condition), self.prover.assume_not(outer, condition)];
         let [then, otherwise] = [0, 1].map(|arm| {
             self.here = starts[arm];
+            let was_in_arm = std::mem::replace(&mut self.is_in_arm, true);
             let goes_on = self.walk(blocks[arm]);
+            self.is_in_arm = was_in_arm;
             let values =
                 vars.iter().zip(&before).map(|(var, &old)| std::mem::replace(&mut self.symbols[var.index()], old));
             Arm { start: starts[arm], end: self.here, goes_on, values: values.collect() }

@@ -145,13 +145,16 @@ impl Analysis<'_> {
 
     /// The term of `expr`, which is evaluated only where `condition` is `case`.
     fn lazily(&mut self, condition: Term, case: bool, expr: ExprId) -> Term {
-        let outer = self.here;
+        let outer = (self.here, std::mem::replace(&mut self.is_in_arm, true));
         if expr.index() < self.contexts.len() {
-            self.here =
-                if case { self.prover.assume(outer, condition) } else { self.prover.assume_not(outer, condition) };
+            self.here = if case {
+                self.prover.assume(self.here, condition)
+            } else {
+                self.prover.assume_not(self.here, condition)
+            };
         }
         let term = self.term(expr);
-        self.here = outer;
+        (self.here, self.is_in_arm) = outer;
         term
     }
 

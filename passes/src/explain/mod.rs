@@ -43,7 +43,7 @@ pub struct Report {
     /// In source order.
     pub sites: Vec<SiteReport>,
     pub suggestion: Option<Suggestion>,
-    /// The places that no launch reaches. They are proved, but hardly what their author meant.
+    /// The places that no launch reaches, though they are under no condition. They are proved, but hardly what their author meant.
     pub unreached: Vec<PlaceId>,
 }
 
@@ -79,6 +79,7 @@ pub fn check(kernel: &Kernel) -> Result<Report> {
     let suggestion = suggest::suggest(&mut analysis, &open.concat());
     let proved =
         analysis.sites.iter().zip(&reports).filter(|it| matches!(it.1.verdict, Verdict::Proved)).map(|it| it.0);
-    let unreached = proved.filter(|site| analysis.prover.proves(site.context, Term::FALSE, Budget::SMALL));
+    let unreached =
+        proved.filter(|site| !site.is_conditional && analysis.prover.proves(site.context, Term::FALSE, Budget::SMALL));
     Ok(Report { unreached: unreached.map(|site| site.place).collect(), sites: reports, suggestion })
 }
