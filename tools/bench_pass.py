@@ -70,16 +70,19 @@ COPIES = [
 ]
 
 
-def side_by_side(*runs: Callable[[], object]) -> list[float]:
-    """Times each in turn for three rounds, so that a slow spell of the machine does not fall on one alone."""
-    rounds = [[milliseconds(run) for run in runs] for _ in range(3)]
+def side_by_side(*runs: Callable[[], object], seconds: float = 4) -> list[float]:
+    """Times each in short turns, so that a slow spell of the machine does not fall on one alone."""
+    rounds: list[list[float]] = []
+    end = time.perf_counter() + seconds
+    while len(rounds) < 3 or time.perf_counter() < end:
+        rounds.append([milliseconds(run, seconds=0.1) for run in runs])
     return [statistics.median(times) for times in zip(*rounds)]
 
 
-def milliseconds(run: Callable[[], object]) -> float:
-    """The median of the runs that fit in about a second."""
+def milliseconds(run: Callable[[], object], seconds: float = 1) -> float:
+    """The median of the runs that fit in about so long."""
     times: list[float] = []
-    while sum(times) < 1 and len(times) < 200:
+    while sum(times) < seconds and len(times) < 200:
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
@@ -114,10 +117,12 @@ def main() -> None:
             large.write_text(copy.tile(10000))
             calls = [[binary, "legalize", str(path)] for path in (small, large)]
             peer_pass = partial(LegalizeSafeMemoryAccess(), copy.tilelang(1000))
-            own, tenfold, peer = side_by_side(*map(process, calls), peer_pass)
+            own, peer = side_by_side(process(calls[0]), peer_pass, seconds=15)
+            once, tenfold = side_by_side(*map(process, calls), seconds=10)
             memory = peak_megabytes(calls[1])[0] / peak_megabytes(calls[0])[0]
-
-            print(f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / own:.1f}x | {memory:.1f}x |")
+            print(
+                f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / once:.1f}x | {memory:.1f}x |"
+            )
     print("\n| Example | legalize, ms | emit, ms | check, ms |\n|---|---|---|---|")
     for path in sorted(Path("examples").glob("*.tile")):
         commands = (["legalize"], ["emit", "--arch", "sm_90"], ["check"])

@@ -1,6 +1,9 @@
 //! Symbolic values with the IR's exact meaning, each stored once.
 
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
+
+use hashbrown::HashTable;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 use smallvec::SmallVec;
 use tileguard_ir::{Binary, Compare, Scalar, deep};
 
@@ -44,13 +47,14 @@ pub enum Node {
 /// The store of terms. It folds constants and nothing that needs a range, so an oracle sees all of the reasoning.
 pub struct Terms {
     nodes: Vec<(Node, Known)>,
-    interned: FxHashMap<Node, Term>,
+    /// Holds handles and no nodes, which keeps it in the cache for a long kernel.
+    interned: HashTable<Term>,
     deferred: Vec<Vec<Term>>,
 }
 
 impl Default for Terms {
     fn default() -> Self {
-        let mut terms = Self { nodes: Vec::new(), interned: FxHashMap::default(), deferred: Vec::new() };
+        let mut terms = Self { nodes: Vec::new(), interned: HashTable::new(), deferred: Vec::new() };
         terms.constant(0);
         terms.constant(1);
         terms
@@ -61,7 +65,7 @@ impl Terms {
     /// Makes room for so many more.
     pub fn reserve(&mut self, more: usize) {
         self.nodes.reserve(more);
-        self.interned.reserve(more);
+        self.interned.reserve(more, |it| FxBuildHasher.hash_one(self.nodes[it.index()].0));
     }
 
     pub fn node(&self, term: Term) -> Node {
@@ -100,13 +104,16 @@ impl Terms {
         }
     }
 
+    #[inline(always)]
     fn intern(&mut self, node: Node) -> Term {
-        if let Some(&known) = self.interned.get(&node) {
-            return known;
-        }
+        let hash = FxBuildHasher.hash_one(node);
+        self.interned.find(hash, |&it| self.node(it) == node).copied().unwrap_or_else(|| self.add(node, hash))
+    }
+
+    fn add(&mut self, node: Node, hash: u64) -> Term {
         let term = self.watermark();
         self.nodes.push((node, Known::of(self, node, term)));
-        self.interned.insert(node, term);
+        self.interned.insert_unique(hash, term, |it| FxBuildHasher.hash_one(self.nodes[it.index()].0));
         term
     }
 
