@@ -200,7 +200,7 @@ fn operands<'py>(node: &Node<'py>, kind: Kind) -> PyResult<Option<(Kind, Vec<Nod
                 "tirx.shift_left" => Kind::Binary(Binary::Shl),
                 "tirx.shift_right" => Kind::Binary(Binary::Shr),
                 "tirx.bitwise_not" => Kind::Complement,
-                "tirx.likely" => Kind::Broadcast,
+                "tirx.likely" | "tileguard.hidden" => Kind::Broadcast,
                 _ => return Ok(None),
             };
             return Ok(Some((op, node.getattr(intern!(py, "args"))?.try_iter()?.collect::<PyResult<_>>()?)));
@@ -246,9 +246,7 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
 fn wraps(program: &Program, op: Kind, width: Width, operands: &[Read], [unwrapped, wrapped]: [Value; 2]) -> Wraps {
     let p = &mut *program.p();
     let (mut stays, mut spoils) = (Vec::new(), Vec::new());
-    let is_signed = width.is_signed || operands.iter().any(|it| it.width.is_some_and(|it| it.is_signed));
-    let is_simplified = is_signed
-        && matches!(op, Kind::Compare(_) | Kind::Binary(_))
+    let is_simplified = matches!(op, Kind::Compare(_) | Kind::Binary(_))
         && !matches!(op, Kind::Binary(Binary::Shl | Binary::Shr))
         && !keeps_low_bits(op, 0);
     let mut may_differ = false;
@@ -260,6 +258,15 @@ fn wraps(program: &Program, op: Kind, width: Width, operands: &[Read], [unwrappe
         stays.extend(own.map(|it| it[0]).into_iter().chain(differs.filter(|_| matches!(op, Kind::Cast))));
         spoils.extend(own.map(|it| it[1]));
         spoils.extend(own.map(|it| it[0]).into_iter().chain(differs).filter(|_| is_simplified));
+    }
+    // Misled by a wrap, TileLang may take a 64-bit value to fit in 32, and work it out in those.
+    if width.bits == 64
+        && !p.range(wrapped).is_within(Interval::of_width(32))
+        && let Some(has_wrapped) = stays.iter().copied().reduce(|a, b| p.or(a, b))
+    {
+        let narrowed = p.wrap(32, wrapped);
+        let is_cut = p.compare(Compare::Ne, wrapped, narrowed);
+        spoils.push(p.and(has_wrapped, is_cut));
     }
     if wrapped != unwrapped && width.bits > 1 && (!width.is_signed || matches!(op, Kind::Cast)) {
         let happens = p.compare(Compare::Ne, wrapped, unwrapped);

@@ -106,7 +106,7 @@ def test_a_guarded_external_call_evaluates_each_index_once():
             )
 
     source = cuda(main)
-    assert source.count("AtomicAdd") == 1 and re.search(r"touch\(.*A\[.*, 7, .*A\[index\]", source)
+    assert source.count("AtomicAdd") == 1 and re.search(r"touch\(.*A\[.*, 7, .*A\[.*index", source)
 
 
 @pytest.mark.parametrize("arch, is_proved", [("sm_90a", True), ("sm_100a", False)])
@@ -263,7 +263,7 @@ def test_a_variable_that_holds_a_remainder_of_a_wrapped_product_may_be_negative(
                 slot = T.alloc_var("int32", init=key * 31 % 1000)
                 Table[slot] = 1.0
 
-    assert "0 <= slot" in cuda(main)
+    assert "0 <= (slot)" in cuda(main)
 
 
 def ptx(source):

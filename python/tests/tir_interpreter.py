@@ -174,6 +174,8 @@ class Machine:
     def call(self, node, name):
         if name == "tirx.if_then_else":
             return self.expr(node.args[1 if self.expr(node.args[0]) else 2])
+        if name == "tileguard.hidden":
+            return self.expr(node.args[0])
         if name == "tirx.reinterpret":
             return self.expr(node.args[0]).view(lane_type(node.dtype))
         if name in FUNCTIONS:

@@ -18,6 +18,7 @@ from tilelang.cache.kernel_cache import KernelCache
 from .. import _native
 from ..report import Report, site_of
 from ._statements import read
+from ._unswitching import OWN_UNSWITCHING, safe_unswitching
 from ._writer import Writer
 
 __all__ = ["LegalizeSafeMemoryAccess", "check", "install", "legalize", "uninstall"]
@@ -28,12 +29,14 @@ _OWN_PASS, _OWN_KEY = tilelang.transform.LegalizeSafeMemoryAccess, KernelCache._
 def install() -> None:
     """Makes every kernel that TileLang lowers from now on go through tileguard."""
     tilelang.transform.LegalizeSafeMemoryAccess = LegalizeSafeMemoryAccess
+    tilelang.transform.LoopUnswitching = safe_unswitching
     # Or the cache would hand back kernels that the other pass made.
     KernelCache._get_base_key = staticmethod(lambda: {**_OWN_KEY(), "tileguard": _native.VERSION})
 
 
 def uninstall() -> None:
     tilelang.transform.LegalizeSafeMemoryAccess, KernelCache._get_base_key = _OWN_PASS, staticmethod(_OWN_KEY)
+    tilelang.transform.LoopUnswitching = OWN_UNSWITCHING
 
 
 def LegalizeSafeMemoryAccess() -> Any:

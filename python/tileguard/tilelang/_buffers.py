@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, cast, tir
+from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, cast, hidden, tir
 
 MEMORY_SCOPES = ("global", "shared", "shared.dyn", "local", "local.var")
 VECTOR_BITS = 128
@@ -108,10 +108,7 @@ def test(limit: Limit, kind: int, at: Position) -> Expr:
     if kind > 0:
         at = at._replace(dtype="int64" if limit.is_wide else "int32")
         multiple = cast(at.dtype, kind // int(limit.size.write(at)))
-        return tir.EQ(tir.FloorMod(limit.index.write(at), multiple), cast(at.dtype, 0))
+        return tir.EQ(tir.FloorMod(hidden(limit.index.write(at)), multiple), cast(at.dtype, 0))
     at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
-    return (
-        tir.LE(cast(at.dtype, 0), limit.index.write(at))
-        if kind
-        else tir.LT(limit.index.write(at), limit.size.write(at))
-    )
+    index = hidden(limit.index.write(at))
+    return tir.LE(cast(at.dtype, 0), index) if kind else tir.LT(index, limit.size.write(at))

@@ -65,8 +65,14 @@ class ExpressionReader:
 
     def value(self, expr: Expr) -> tuple[int, Part]:
         """One that is not followed is opaque."""
-        value, _, _, part = self.term(expr)
-        return self.unknown("int64") if value is None else value, part
+        value, _, wraps, part = self.term(expr)
+        if value is None:
+            return self.unknown("int64"), part
+        return self.unless_wrapped(value, wraps, str(expr.dtype)), part
+
+    def unless_wrapped(self, value: int, wraps: tuple[int, int] | None, dtype: str) -> int:
+        """TileLang may decide a condition or a bound as if its casts and unsigned operators did not wrap."""
+        return value if wraps is None else self.spoiled(value, wraps[0], dtype)
 
     def stored(self, key: int, expr: Expr) -> tuple[int | None, Part]:
         """The value that a variable gets. `key` is its handle, or that of its data."""
@@ -264,6 +270,7 @@ class ExpressionReader:
         holds, exact, wraps, part = self.term(condition)
         assert holds is not None and exact is not None
         readings, terms = [holds, exact] if self.indexing and exact != holds else [holds], []
+        readings = [self.unless_wrapped(it, wraps, "bool") for it in readings]
         for cases, arm in zip((readings, map(self.program.negate, readings)), arms):
             self.conditions.append(reduce(lambda a, b: self.program.apply("or", a, b), cases))
             terms.append(self.term(arm))
@@ -284,5 +291,5 @@ class ExpressionReader:
         if self.indexing and ((then, otherwise) != (exact_then, exact_otherwise) or then_wraps or else_wraps):
             return self.unbounded(node, parts)
         return self._whole(
-            self.program.select(self.unknown("bool") if readings[1:] else holds, then, otherwise), node, parts
+            self.program.select(self.unknown("bool") if readings[1:] else readings[0], then, otherwise), node, parts
         )

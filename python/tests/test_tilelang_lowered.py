@@ -1,0 +1,184 @@
+"""TileLang's later passes must leave every access inside. `TILEGUARD_SEEDS=a..b` runs other generated kernels."""
+
+import operator
+import os
+import random
+
+import pytest
+import tilelang
+import tilelang.language as T
+import torch
+from tilelang import tvm
+
+import tileguard.tilelang as adapter
+from cuda_on_host import THREADS, accesses
+from tilelang_support import before_the_pass, legalized, lower, open_sites, replaced_pass
+
+tir = tvm.tirx
+
+
+@pytest.fixture(autouse=True)
+def installed():
+    adapter.install()
+    yield
+    adapter.uninstall()
+
+
+def stores(function, keys):
+    """The threads and indices of the accesses to `A`. It is a failure if any access is outside."""
+    with replaced_pass(legalized):
+        source = lower(function).kernel_source
+    found = accesses(function, source, {"K": keys})
+    outside = [it for it in found if not it[3]]
+    assert not outside, f"{outside[0]}\n{function}\n{source[source.rindex('__global__') :]}"
+    return [(thread, at) for name, thread, at, _ in found if name == "A"]
+
+
+def scatter(dtype, size, index, condition=lambda *_: True, variable=lambda key, *_: key):
+    """The functions take a value, the thread and the counter of a loop that is unrolled late."""
+
+    @T.prim_func
+    def main(K: T.Tensor((THREADS,), dtype), A: T.Tensor((size,), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            thread = T.get_thread_binding()
+            for step in T.unroll(3, explicit=False):
+                value = variable(K[thread], thread, step)
+                if condition(value, thread, step):
+                    A[index(value, thread, step)] = 1
+
+    return main
+
+
+def unsigned(value):
+    return T.cast(value, "uint32")
+
+
+def as_it_is(value, *_):
+    return value
+
+
+@pytest.mark.parametrize(
+    "dtype, index, more",
+    [
+        ("int32", lambda key, thread, _: T.truncmod(key ^ thread ^ thread, 100), {}),
+        ("int32", lambda key, *_: T.truncmod(~~key | key, 100), {}),
+        ("int32", as_it_is, {"variable": lambda key, *_: T.cast(unsigned(key), "int64")}),
+        (
+            "int32",
+            as_it_is,
+            {"variable": lambda key, *_: T.cast(unsigned(key), "int64"), "condition": lambda it, *_: it < 100},
+        ),
+        ("uint32", as_it_is, {"condition": lambda key, *_: key + T.uint32(10) < T.uint32(100)}),
+        ("int32", as_it_is, {"condition": lambda key, *_: unsigned(key) < T.uint32(100)}),
+    ],
+)
+def test_a_negative_key_is_dropped_and_a_valid_one_is_not(dtype, index, more):
+    found = stores(scatter(dtype, 100, index, **more), [-5, 7] * (THREADS // 2))
+    assert set(found) == {(thread, 7) for thread in range(1, THREADS, 2)}
+
+
+def test_narrow_arithmetic_stays_guarded_once_it_is_inlined():
+    found = stores(scatter("int32", 256, lambda _, thread, __: T.cast(thread, "uint8") * T.uint8(3)), [])
+    assert set(found) >= {(thread, thread * 3) for thread in range(86)}
+
+
+@pytest.mark.parametrize("dtype, is_proved", [("uint16", True), ("int32", False)])
+def test_a_condition_is_no_fact_where_it_wraps(dtype, is_proved):
+    function = scatter(dtype, 100, as_it_is, lambda key, *_: unsigned(key) < T.uint32(100))
+    assert (not open_sites(before_the_pass(function))) == is_proved
+
+
+def test_a_guard_compiles_for_the_cpu():
+    @T.prim_func
+    def main(K: T.Tensor((128,), "int32"), A: T.Tensor((100,), "int32")):
+        with T.Kernel(128) as block:
+            A[K[block]] = 1
+
+    padded = torch.zeros(128, dtype=torch.int32)
+    tilelang.compile(main, target="c", execution_backend="cython")(torch.arange(-14, 114).int(), padded[14:114])
+    assert padded.tolist() == [0] * 14 + [1] * 100 + [0] * 14
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_a_load_in_a_condition_stays_behind_the_branch_that_proves_it(is_named):
+    @T.prim_func
+    def main(K: T.Tensor((100,), "int32"), A: T.Tensor((8,), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            thread = T.get_thread_binding()
+            for step in T.serial(8):
+                if thread + step < 100:
+                    key = K[thread] if is_named else 0
+                    if (key if is_named else K[thread]) > 0:
+                        A[step] = 1
+
+    assert len(stores(main, [1] * 100)) == 800 - 28
+
+
+def test_the_load_of_a_guarded_index_stays_in_a_loop_that_may_be_empty():
+    @T.prim_func
+    def main(K: T.Tensor((100,), "int32"), A: T.Tensor((50, 8), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            thread = T.get_thread_binding()
+            for step in T.serial(T.min(8, 100 - thread)):
+                A[K[thread], step] = 1
+
+    assert len(stores(main, [1] * 100)) == 800 - 28
+
+
+def arithmetic(source, dtypes, leaves, depth, dtype=None):
+    """A random expression. Nothing in it overflows 64 bits."""
+    if depth == 0 or source.random() < 0.1:
+        leaf = source.choice(leaves)
+        return T.cast(leaf, dtype or leaf.dtype)
+    if source.random() < 0.25:
+        return T.cast(arithmetic(source, dtypes, leaves, depth - 1), dtype or source.choice(dtypes))
+    a = arithmetic(source, dtypes, leaves, depth - 1, dtype)
+    numbers = [2, 3, 8, 31, 100, 127] + [256, 1000, 65599] * (tvm.DataType(str(a.dtype)).bits > 16)
+    constant, count = (tir.const(source.choice(it), a.dtype) for it in (numbers, [1, 2, 6]))
+    b = arithmetic(source, dtypes, leaves, depth - 1, a.dtype) if source.random() < 0.4 else constant
+    any_operand = [operator.add, operator.sub, operator.sub, operator.and_, operator.or_, operator.xor, T.min, T.max]
+    by_constant = [operator.mul, operator.floordiv, operator.mod, operator.mod, T.truncdiv, T.truncmod]
+    return source.choice(
+        [
+            *[lambda: source.choice(any_operand)(a, b)] * 4,
+            *[lambda: source.choice(by_constant)(a, constant)] * 3,
+            lambda: source.choice([operator.lshift, operator.rshift])(a, count),
+            lambda: source.choice([T.if_then_else, tir.Select])(a < constant, a, b),
+        ]
+    )()
+
+
+def generated(source):
+    dtypes = ["int32", *source.sample(["uint32", "uint32", "int64", "int64", "uint8", "int8", "int16"], 2)]
+    size, shared = source.choice([100, 127, 256, 1000]), []
+
+    def expression(*leaves):
+        return arithmetic(source, dtypes, [*leaves, *shared * 3], source.randint(0, 3))
+
+    def condition(*leaves):
+        shared.append(expression(*leaves))
+        limit = tir.const(min(size, 127 if shared[0].dtype.bits == 8 else size), shared[0].dtype)
+        return source.choice([shared[0] < limit, tir.And(shared[0] >= 0, shared[0] < limit), True])
+
+    return scatter(source.choice(dtypes), size, expression, condition, expression)
+
+
+def lowers_without_the_pass(function):
+    try:
+        return lower(function, config={"tl.disable_safe_memory_legalize": True})
+    except (ValueError, tvm.error.InternalError):
+        return False
+
+
+def test_generated_index_arithmetic_stays_inside():
+    reached = 0
+    seeds = range(*map(int, os.environ.get("TILEGUARD_SEEDS", "0..40").split("..")))
+    for seed in seeds:
+        source = random.Random(seed)
+        function = generated(source)
+        if not lowers_without_the_pass(function):
+            continue
+        centres = [0, 0, 0, 100, 1000, 2**31, source.getrandbits(32)]
+        print("seed", seed)
+        reached += bool(stores(function, [source.choice(centres) + source.randint(-9, 9) for _ in range(THREADS)]))
+    assert reached > len(seeds) / 2
