@@ -183,7 +183,7 @@ def test_a_size_may_be_loaded():
             A = T.make_tensor(Pointers[block], (Sizes[block],), "float32")
             A[T.get_thread_binding()] = 1.0
 
-    assert "< Sizes[" in cuda(main)
+    assert "< (Sizes[" in cuda(main)
 
 
 def test_the_guard_of_a_cached_load_goes_around_its_call():

@@ -3,6 +3,7 @@
 import operator
 import os
 import random
+import re
 
 import pytest
 import tilelang
@@ -123,6 +124,48 @@ def test_the_load_of_a_guarded_index_stays_in_a_loop_that_may_be_empty():
                 A[K[thread], step] = 1
 
     assert len(stores(main, [1] * 100)) == 800 - 28
+
+
+def test_a_guard_that_a_loop_does_not_change_drops_only_its_own_store():
+    @T.prim_func
+    def main(K: T.Tensor((THREADS,), "int32"), B: T.Tensor((3, 8), "int32"), A: T.Tensor((4, 8), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            for row in T.serial(4):
+                for column in T.serial(8):
+                    if K[T.get_thread_binding()] > column:
+                        B[row, column] = 1
+                    else:
+                        A[row, column] = 2
+
+    assert len(stores(main, [])) == THREADS * 4 * 8
+
+
+def test_predicated_loads_and_stores_do_not_take_the_place_of_a_guard():
+    @T.prim_func
+    def main(A: T.Tensor((100,), "float16"), B: T.Tensor((100,), "float32")):
+        with T.Kernel(1, threads=THREADS):
+            B[T.get_thread_binding()] = A[T.get_thread_binding()]
+
+    config = {"tl.enable_lower_ldgstg": True, "tl.enable_lower_ldgstg_predicated": True}
+    source = lower(main, config=config).kernel_source
+    assert source.index("< 100") < source.index("A[") < source.index("store_global_32(")
+
+
+def test_a_guarded_gather_from_shared_memory_gets_no_barrier_in_its_divergent_loop():
+    @T.prim_func
+    def main(Lengths: T.Tensor((128,), "int32"), Columns: T.Tensor((128, 16), "int32"), Y: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            thread = T.get_thread_binding()
+            values, sums = T.alloc_shared((128,), "float32"), T.alloc_shared((128,), "float32")
+            values[thread] = Y[thread]
+            sums[thread] = 0
+            T.sync_threads()
+            for at in T.serial(Lengths[thread]):
+                sums[thread] += values[Columns[thread, at]]
+            T.sync_threads()
+            Y[thread] = sums[127 - thread]
+
+    assert re.findall(r"^( *)__syncthreads", lower(main).kernel_source, re.MULTILINE) == ["  "] * 2
 
 
 def arithmetic(source, dtypes, leaves, depth, dtype=None):

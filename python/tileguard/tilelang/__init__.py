@@ -3,7 +3,11 @@
 `check` and `legalize` take a module as that pass gets it: after `LowerTileOp`, and before `FlattenBuffer`.
 """
 
+import hashlib
 import warnings
+from contextlib import ExitStack
+from functools import cache
+from pathlib import Path
 from typing import Any
 
 import tilelang
@@ -17,26 +21,37 @@ from tilelang.cache.kernel_cache import KernelCache
 
 from .. import _native
 from ..report import Report, site_of
+from . import _later_passes
 from ._statements import read
-from ._unswitching import OWN_UNSWITCHING, safe_unswitching
 from ._writer import Writer
 
 __all__ = ["LegalizeSafeMemoryAccess", "check", "install", "legalize", "uninstall"]
 
-_OWN_PASS, _OWN_KEY = tilelang.transform.LegalizeSafeMemoryAccess, KernelCache._get_base_key
+_OWN_KEY, _installed = KernelCache._get_base_key, ExitStack()
 
 
 def install() -> None:
     """Makes every kernel that TileLang lowers from now on go through tileguard."""
-    tilelang.transform.LegalizeSafeMemoryAccess = LegalizeSafeMemoryAccess
-    tilelang.transform.LoopUnswitching = safe_unswitching
-    # Or the cache would hand back kernels that the other pass made.
-    KernelCache._get_base_key = staticmethod(lambda: {**_OWN_KEY(), "tileguard": _native.VERSION})
+    uninstall()
+    for owner, name, ours in [
+        (tilelang.transform, "LegalizeSafeMemoryAccess", LegalizeSafeMemoryAccess),
+        (tilelang.transform, "LoopUnswitching", _later_passes.LoopUnswitching),
+        (tilelang.cuda.transform, "LowerLDGSTG", _later_passes.LowerLDGSTG),
+        (KernelCache, "_get_base_key", staticmethod(lambda: {**_OWN_KEY(), "tileguard": _fingerprint()})),
+    ]:
+        _installed.callback(setattr, owner, name, vars(owner)[name])
+        setattr(owner, name, ours)
 
 
 def uninstall() -> None:
-    tilelang.transform.LegalizeSafeMemoryAccess, KernelCache._get_base_key = _OWN_PASS, staticmethod(_OWN_KEY)
-    tilelang.transform.LoopUnswitching = OWN_UNSWITCHING
+    _installed.close()
+
+
+@cache
+def _fingerprint() -> str:
+    """Keeps TileLang's cache from handing back kernels that its own pass made, or another build of this one."""
+    files = [Path(_native.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
+    return hashlib.sha256(b"".join(it.read_bytes() for it in files)).hexdigest()
 
 
 def LegalizeSafeMemoryAccess() -> Any:

@@ -22,10 +22,11 @@ WIDENED_CALLS = {
 WRAPPING_CALLS = ("tirx.shift_left", "tirx.bitwise_not")
 OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
 
-# A pure function with an empty name, so that each back end prints only its brackets.
+# A function with an empty name, so that each back end prints only its brackets. If it were pure, `HoistIfThenElse`
+# would lift a guard over the statements around it.
 HIDDEN = "tileguard.hidden"
 tvm.ir.register_op_attr(HIDDEN, "TGlobalSymbol", "")
-tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.Pure)
+tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.ReadState)
 tvm.ir.register_op_attr(HIDDEN, "TScriptPrinterName", "hidden")
 HIDDEN_OP = tvm.ir.Op.get(HIDDEN)
 

@@ -103,12 +103,16 @@ def is_constant(expr: Expr, number: int) -> bool:
     return isinstance(expr, tir.IntImm) and expr.value == number
 
 
-def test(limit: Limit, kind: int, at: Position) -> Expr:
-    """`kind` is -1 for the lower end, 0 for the upper, or a multiple in bits."""
+def test(side: Side, position: int, kind: int, at: Position) -> Expr:
+    """Of one of its limits. `kind` is -1 for the lower end, 0 for the upper, or a multiple in bits."""
+    limit = side.limits[position]
     if kind > 0:
         at = at._replace(dtype="int64" if limit.is_wide else "int32")
         multiple = cast(at.dtype, kind // int(limit.size.write(at)))
         return tir.EQ(tir.FloorMod(hidden(limit.index.write(at)), multiple), cast(at.dtype, 0))
     at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
-    index = hidden(limit.index.write(at))
-    return tir.LE(cast(at.dtype, 0), index) if kind else tir.LT(index, limit.size.write(at))
+    index = limit.index.write(at)
+    compare, a, b = (tir.LE, cast(at.dtype, 0), index) if kind else (tir.LT, index, limit.size.write(at))
+    lasting = compare(hidden(a), hidden(b))
+    # To place its barriers, TileLang has to see which part of shared memory an access stays in.
+    return tir.And(compare(a, b), lasting) if side.buffer.scope.startswith("shared") else lasting

@@ -24,10 +24,10 @@ def all_hold(
 
     def write(side: int, limit: int, kind: int, corner: int | None) -> Expr:
         if corner is None:
-            return test(access.sides[side].limits[limit], kind, Position({}, lane))
+            return test(access.sides[side], limit, kind, Position({}, lane))
         ends = {it.var: cast(it.var.dtype, (corner >> at & 1) * (it.count - 1)) for at, it in enumerate(access.loops)}
         last = (corner >> len(access.loops) & 1) * (access.count - 1)
-        return test(access.sides[side].limits[limit], kind, Position(ends, last))
+        return test(access.sides[side], limit, kind, Position(ends, last))
 
     # `and` branches. The last axis mostly differs by thread, so it is predicated, and unrolled loads stay together.
     tests = [write(*check) for check in reversed(checks) if operand in (None, check[0])]
