@@ -163,7 +163,7 @@ def test_an_external_call_is_skipped_unless_its_pointer_is_at_an_element():
     at, buffer = tir.Var("at", "int32"), tir.decl_buffer([10], "float32", "A")
     module = kernel([buffer], tir.Evaluate(tir.call_extern("handle", "touch", call("tl.access_ptr", buffer[at], 1, 3))))
     assert [it.operation for it in adapter.check(module).unanalyzed] == ["tirx.call_extern"]
-    assert "if T.hidden(at) < 10 and 0 <= T.hidden(at):" in legalized(module).script()
+    assert "if at < 10 and 0 <= at:" in legalized(module).script()
 
 
 def test_installing_changes_the_key_of_tilelangs_cache():

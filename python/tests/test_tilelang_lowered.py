@@ -78,6 +78,17 @@ def test_a_negative_key_is_dropped_and_a_valid_one_is_not(dtype, index, more):
     assert set(found) == {(thread, 7) for thread in range(1, THREADS, 2)}
 
 
+def test_a_counter_that_starts_at_a_remainder_may_be_negative():
+    @T.prim_func
+    def main(K: T.Tensor((THREADS,), "int32"), A: T.Tensor((100,), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            start = T.truncmod(K[T.get_thread_binding()] | 1, 100)
+            for at in T.serial(start, start + 2):
+                A[at] = 1
+
+    assert stores(main, [-1] * THREADS) == [(thread, 0) for thread in range(THREADS)]
+
+
 def test_narrow_arithmetic_stays_guarded_once_it_is_inlined():
     found = stores(scatter("int32", 256, lambda _, thread, __: T.cast(thread, "uint8") * T.uint8(3)), [])
     assert set(found) >= {(thread, thread * 3) for thread in range(86)}

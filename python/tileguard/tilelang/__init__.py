@@ -36,6 +36,7 @@ def install() -> None:
     for owner, name, ours in [
         (tilelang.transform, "LegalizeSafeMemoryAccess", LegalizeSafeMemoryAccess),
         (tilelang.transform, "LoopUnswitching", _later_passes.LoopUnswitching),
+        (tvm.s_tir.transform, "HoistIfThenElse", _later_passes.HoistIfThenElse),
         (tilelang.cuda.transform, "LowerLDGSTG", _later_passes.LowerLDGSTG),
         (KernelCache, "_get_base_key", staticmethod(lambda: {**_OWN_KEY(), "tileguard": _fingerprint()})),
     ]:
@@ -91,6 +92,8 @@ def _legalize(function: Any) -> Any:
             message = f"an access to `{access.sides[0].name}` is not proved, and cannot be guarded"
             warnings.warn(message, UnprovedWarning, stacklevel=2)
     plans = [plan if plan and plan[1] else None for plan in plans]
-    sides = (side for access, plan in zip(reader.accesses, plans) if plan for side in access.sides)
+    sides = [side for access, plan in zip(reader.accesses, plans) if plan for side in access.sides]
+    for side in sides:
+        side.is_hidden = reader.hiding.is_needed(side, reader.roots.get(side.buffer.key, side.buffer))
     written = Writer(reader.accesses, plans).function(function, body)
     return reader.definitions.spell_wraps(written, (index for side in sides for index in side.written_indices))

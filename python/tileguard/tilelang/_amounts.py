@@ -22,11 +22,10 @@ WIDENED_CALLS = {
 WRAPPING_CALLS = ("tirx.shift_left", "tirx.bitwise_not")
 OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
 
-# A function with an empty name, so that each back end prints only its brackets. If it were pure, `HoistIfThenElse`
-# would lift a guard over the statements around it.
+# A function with an empty name, so that each back end prints only its brackets.
 HIDDEN = "tileguard.hidden"
 tvm.ir.register_op_attr(HIDDEN, "TGlobalSymbol", "")
-tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.ReadState)
+tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.Pure)
 tvm.ir.register_op_attr(HIDDEN, "TScriptPrinterName", "hidden")
 HIDDEN_OP = tvm.ir.Op.get(HIDDEN)
 
@@ -76,7 +75,7 @@ def cast(dtype: str, value: int | Expr) -> Expr:
 
 
 def hidden(value: Expr) -> Expr:
-    """For a test. TileLang gets the ranges of wraps and of C's remainder wrong, and would remove one that can fail."""
+    """The same value, of which TileLang knows nothing."""
     return value if isinstance(value, tir.IntImm) else tir.Call(value.dtype, HIDDEN_OP, [value])
 
 

@@ -62,6 +62,8 @@ class Side:
     flats: list[Amount] = field(default_factory=list)
     """If it was needed, the offset from the start of the data: in 64 bits, and in 32 if that might be another."""
     extent: Amount | None = None
+    is_hidden: bool = False
+    """Whether its tests have to be hidden from TileLang."""
 
     @property
     def name(self) -> str:
@@ -109,10 +111,13 @@ def test(side: Side, position: int, kind: int, at: Position) -> Expr:
     if kind > 0:
         at = at._replace(dtype="int64" if limit.is_wide else "int32")
         multiple = cast(at.dtype, kind // int(limit.size.write(at)))
-        return tir.EQ(tir.FloorMod(hidden(limit.index.write(at)), multiple), cast(at.dtype, 0))
+        index = limit.index.write(at)
+        return tir.EQ(tir.FloorMod(hidden(index) if side.is_hidden else index, multiple), cast(at.dtype, 0))
     at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
     index = limit.index.write(at)
     compare, a, b = (tir.LE, cast(at.dtype, 0), index) if kind else (tir.LT, index, limit.size.write(at))
+    if not side.is_hidden:
+        return compare(a, b)
     lasting = compare(hidden(a), hidden(b))
     # To place its barriers, TileLang has to see which part of shared memory an access stays in.
     return tir.And(compare(a, b), lasting) if side.buffer.scope.startswith("shared") else lasting

@@ -11,6 +11,7 @@ from ..report import Place, Unanalyzed
 from ._amounts import INT32, Amount, Arithmetic, Expr, name_of, range_of, tir
 from ._buffers import VECTOR_BITS, Buffer, Layout
 from ._definitions import Definitions
+from ._hiding import Hiding
 from ._parts import Access, Loop, Part, Whole, operands, rebuilt
 
 if TYPE_CHECKING:
@@ -46,7 +47,7 @@ class ExpressionReader:
         self.conditions: list[int] = []
         # The pure variables that vectorized loops have bound.
         self.inlined: dict[Any, Expr] = {}
-        self.definitions = Definitions()
+        self.definitions, self.hiding = Definitions(), Hiding()
         self.buffers: dict[int, Buffer] = {}
         # All by data: the buffer that owns it, its safe value, its variable, and the stand-in for its contents.
         self.roots: dict[int, Buffer] = {}
@@ -72,7 +73,9 @@ class ExpressionReader:
 
     def unless_wrapped(self, value: int, wraps: tuple[int, int] | None, dtype: str) -> int:
         """TileLang may decide a condition or a bound as if its casts and unsigned operators did not wrap."""
-        return value if wraps is None else self.spoiled(value, wraps[0], dtype)
+        doubted = value if wraps is None else self.spoiled(value, wraps[0], dtype)
+        self.hiding.has_wrapping_condition |= doubted != value
+        return doubted
 
     def stored(self, key: int, expr: Expr) -> tuple[int | None, Part]:
         """The value that a variable gets. `key` is its handle, or that of its data."""
@@ -164,6 +167,7 @@ class ExpressionReader:
 
     def bind(self, var: Any, expr: Expr) -> Part:
         value, part = self.stored(var.__chandle__(), expr)
+        self.hiding.add(var, expr)
         if value is not None and self.loops and not part:
             self.inlined[var] = tir.stmt_functor.substitute(expr, self.inlined)
         elif value is not None and self.program.varies(value):

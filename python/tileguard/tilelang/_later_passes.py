@@ -1,4 +1,4 @@
-"""Stands in for two passes of TileLang that move loads out of the branches that prove them. nvcc does both jobs too."""
+"""Stands in for the passes of TileLang that would undo a proof or a guard. nvcc does their jobs too."""
 
 from typing import Any
 
@@ -19,6 +19,11 @@ def LoopUnswitching() -> Any:
         return module if any(map(_branches_on_a_load, bodies)) else _OWN_UNSWITCHING()(module)
 
     return tvm.transform.module_pass(run, opt_level=0, name="tileguard.LoopUnswitching")
+
+
+def HoistIfThenElse() -> Any:
+    """Does nothing. TileLang's lifts a guard over the statements beside it, which are then dropped with its access."""
+    return tvm.transform.Sequential([])
 
 
 def LowerLDGSTG() -> Any:

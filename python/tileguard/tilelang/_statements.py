@@ -100,6 +100,7 @@ class Reader(AccessReader):
     def _For(self, node: Stmt) -> Read | tuple[list[Part], list[Branch | None], Loop]:
         self._locate_at(node)
         var, extent, step = node.loop_var, node.extent, node.step
+        self.hiding.add(var, node.min, extent, step)
         (start, first), (count, second) = self.value(node.min), self.value(extent)
         stride, third = (self.program.constant(1), None) if step is None else self.value(step)
         is_vector = node.kind == tir.ForKind.VECTORIZED and isinstance(extent, tir.IntImm) and extent.value > 1
@@ -153,6 +154,7 @@ class Reader(AccessReader):
         most = min(self.program.range(count)[1], MOST_IDS.get(tag, 2**31 - 1))
         position = self.program.choice(tag, 0, max(most, 1) - 1)
         self.program.bind(node.node.var, position)
+        self.hiding.add(node.node.var, node.value)
         self.program.open_if(self.program.apply("<", position, count))
         body = self.statement(node.body)
         self.program.close()
