@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_pass import milliseconds, peak_megabytes, process
+from bench_pass import milliseconds, process, usage
 
 COMMANDS = ["check", "legalize", "emit", "run"]
 SOURCES = "ABC"
@@ -76,11 +76,11 @@ def python_call(command: str, text: str, size: int) -> Callable[[], object]:
 
 
 def whole_process(command: list[str]) -> str:
-    return f"{milliseconds(process(command)):.1f} ({peak_megabytes(command)[0]:.0f})"
+    return f"{milliseconds(process(command)):.1f} ({usage(command).peak_megabytes:.0f})"
 
 
 def own_timing(command: list[str]) -> str:
-    megabytes, output = peak_megabytes(command)
+    _, megabytes, output = usage(command)
     return f"{float(output):.1f} ({megabytes:.0f})"
 
 

@@ -4,15 +4,15 @@ cargo build --release && python3 tools/bench_limits.py
 """
 
 import argparse
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench_pass import usage
+
 CAPS = ["prlimit", f"--as={4 << 30}", "--cpu=60"]
 COMMANDS = [["check"], ["legalize"], ["emit"], ["run", "n=4", "--device=cpu"]]
-REFUSED = 2
 
 
 @dataclass(frozen=True)
@@ -48,16 +48,6 @@ def inputs() -> Iterator[Input]:
     yield Input("9 million expressions", kernel(f"let x = {sum_of(1000)};\n" * 4500), True)
 
 
-def measure(command: list[str], should_refuse: bool) -> tuple[float, float]:
-    """Gives CPU seconds and peak megabytes. Any other end than the expected one is an error."""
-    timed = ["/usr/bin/time", "--format=%U %S %M", *CAPS, *command]
-    done = subprocess.run(timed, check=False, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
-    if done.returncode not in ([REFUSED] if should_refuse else [0, int("check" in command)]):
-        raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr[:1000]}")
-    user, system, kilobytes = map(float, done.stderr.split()[-3:])
-    return user + system, kilobytes / 1024
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--binary", default="target/release/tileguard")
@@ -67,8 +57,8 @@ def main() -> None:
         file = Path(folder, "input.tile")
         for each in inputs():
             file.write_text(each.text)
-            costs = (measure([binary, verb, str(file), *rest], each.is_past_a_limit) for verb, *rest in COMMANDS)
-            seconds, megabytes = map(max, zip(*costs))
+            costs = [usage([*CAPS, binary, verb, str(file), *rest], each.is_past_a_limit) for verb, *rest in COMMANDS]
+            seconds, megabytes = max(it.cpu_seconds for it in costs), max(it.peak_megabytes for it in costs)
             name = f"{each.name}, refused" if each.is_past_a_limit else each.name
             print(f"| {name} | {seconds:.2f} | {megabytes:.0f} |", flush=True)
 

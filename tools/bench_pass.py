@@ -12,9 +12,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 THREADS = 128
+REFUSED = 2
 
 
 @dataclass(frozen=True)
@@ -93,13 +94,20 @@ def process(command: list[str]) -> Callable[[], object]:
     return partial(subprocess.run, command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 
 
-def peak_megabytes(command: list[str]) -> tuple[float, str]:
-    """Also gives the output. A command that fails is an error, so that no failure is taken for speed."""
+class Usage(NamedTuple):
+    cpu_seconds: float
+    peak_megabytes: float
+    output: str
+
+
+def usage(command: list[str], should_refuse: bool = False) -> Usage:
+    """Any other end than the expected one is an error, so that no failure is taken for speed."""
     # A child of this process would start out counting this process's memory.
-    done = subprocess.run(["/usr/bin/time", "--format=%M", *command], check=False, capture_output=True, text=True)
-    if done.returncode > ("check" in command):
-        raise RuntimeError(done.stderr)
-    return int(done.stderr.split()[-1]) / 1024, done.stdout
+    done = subprocess.run(["/usr/bin/time", "--format=%U %S %M", *command], check=False, capture_output=True, text=True)
+    if done.returncode not in ([REFUSED] if should_refuse else [0, int("check" in command)]):
+        raise RuntimeError(f"{command} ended with {done.returncode}: {done.stderr[:1000]}")
+    user, system, kilobytes = map(float, done.stderr.split()[-3:])
+    return Usage(user + system, kilobytes / 1024, done.stdout)
 
 
 def main() -> None:
@@ -119,7 +127,7 @@ def main() -> None:
             peer_pass = partial(LegalizeSafeMemoryAccess(), copy.tilelang(1000))
             own, peer = side_by_side(process(calls[0]), peer_pass, seconds=15)
             once, tenfold = side_by_side(*map(process, calls), seconds=10)
-            memory = peak_megabytes(calls[1])[0] / peak_megabytes(calls[0])[0]
+            memory = usage(calls[1]).peak_megabytes / usage(calls[0]).peak_megabytes
             print(
                 f"| {copy.name} | {peer:.1f} | {own:.2f} | {peer / own:.1f} | {tenfold / once:.1f}x | {memory:.1f}x |"
             )

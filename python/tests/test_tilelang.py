@@ -1,6 +1,5 @@
 """Against the real TileLang, with no GPU. `TILEGUARD_SEEDS=a..b` runs other generated kernels."""
 
-import os
 from collections import Counter
 
 import numpy
@@ -21,18 +20,13 @@ from tilelang_support import (
     only_function,
     open_sites,
     replaced_pass,
+    seeds,
 )
 from tir_generator import Generator, call, kernel
 from tir_interpreter import Illegal, Machine
 
 tir = tvm.tirx
-
-
-@pytest.fixture(autouse=True)
-def installed():
-    adapter.install()
-    yield
-    adapter.uninstall()
+pytestmark = pytest.mark.usefixtures("installed")
 
 
 @pytest.mark.parametrize("name", MISSES)
@@ -90,7 +84,7 @@ def test_intrinsics_that_are_not_analyzed_are_listed():
 
 def test_generated_kernels_give_the_safe_reading_and_no_illegal_access():
     counts = Counter()
-    for seed in range(*map(int, os.environ.get("TILEGUARD_SEEDS", "0..250").split(".."))):
+    for seed in seeds(250):
         generator = Generator(seed)
         module, result = generator.module, legalized(generator.module)
         counts.update(site.verdict for site in adapter.check(module).sites)

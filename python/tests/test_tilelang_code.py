@@ -106,7 +106,7 @@ def test_a_guarded_external_call_evaluates_each_index_once():
             )
 
     source = cuda(main)
-    assert source.count("AtomicAdd") == 1 and re.search(r"touch\(.*A\[.*, 7, .*A\[.*index", source)
+    assert source.count("AtomicAdd") == 1 and re.search(r"touch\(.*A\[.*, 7, .*A\[\(\(int64_t\)index\)\]", source)
 
 
 @pytest.mark.parametrize("arch, is_proved", [("sm_90a", True), ("sm_100a", False)])

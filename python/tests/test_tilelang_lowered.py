@@ -1,7 +1,6 @@
 """TileLang's later passes must leave every access inside. `TILEGUARD_SEEDS=a..b` runs other generated kernels."""
 
 import operator
-import os
 import random
 import re
 
@@ -11,18 +10,11 @@ import tilelang.language as T
 import torch
 from tilelang import tvm
 
-import tileguard.tilelang as adapter
 from cuda_on_host import THREADS, accesses
-from tilelang_support import before_the_pass, legalized, lower, open_sites, replaced_pass
+from tilelang_support import before_the_pass, legalized, lower, open_sites, replaced_pass, seeds
 
 tir = tvm.tirx
-
-
-@pytest.fixture(autouse=True)
-def installed():
-    adapter.install()
-    yield
-    adapter.uninstall()
+pytestmark = pytest.mark.usefixtures("installed")
 
 
 def stores(function, keys):
@@ -36,7 +28,7 @@ def stores(function, keys):
 
 
 def scatter(dtype, size, index, condition=lambda *_: True, variable=lambda key, *_: key):
-    """The functions take a value, the thread and the counter of a loop that is unrolled late."""
+    """The functions take a value, the thread and a loop's counter."""
 
     @T.prim_func
     def main(K: T.Tensor((THREADS,), dtype), A: T.Tensor((size,), "int32")):
@@ -225,9 +217,8 @@ def lowers_without_the_pass(function):
 
 
 def test_generated_index_arithmetic_stays_inside():
-    reached = 0
-    seeds = range(*map(int, os.environ.get("TILEGUARD_SEEDS", "0..40").split("..")))
-    for seed in seeds:
+    reached, tried = 0, seeds(40)
+    for seed in tried:
         source = random.Random(seed)
         function = generated(source)
         if not lowers_without_the_pass(function):
@@ -235,4 +226,4 @@ def test_generated_index_arithmetic_stays_inside():
         centres = [0, 0, 0, 100, 1000, 2**31, source.getrandbits(32)]
         print("seed", seed)
         reached += bool(stores(function, [source.choice(centres) + source.randint(-9, 9) for _ in range(THREADS)]))
-    assert reached > len(seeds) / 2
+    assert reached > len(tried) / 2

@@ -1,5 +1,6 @@
 """Lowers TileLang kernels with no GPU."""
 
+import os
 from collections import Counter
 from contextlib import contextmanager
 
@@ -8,6 +9,10 @@ import tvm_ffi
 from tilelang import tvm
 
 import tileguard.tilelang as adapter
+
+
+def seeds(count):
+    return range(*map(int, os.environ.get("TILEGUARD_SEEDS", f"0..{count}").split("..")))
 
 
 @contextmanager

@@ -94,6 +94,6 @@ def _legalize(function: Any) -> Any:
     plans = [plan if plan and plan[1] else None for plan in plans]
     sides = [side for access, plan in zip(reader.accesses, plans) if plan for side in access.sides]
     for side in sides:
-        side.is_hidden = reader.hiding.is_needed(side, reader.roots.get(side.buffer.key, side.buffer))
+        side.is_hidden = reader.hiding.is_needed(side, reader.root_of(side.buffer))
     written = Writer(reader.accesses, plans).function(function, body)
     return reader.definitions.spell_wraps(written, (index for side in sides for index in side.written_indices))

@@ -29,7 +29,7 @@ class AccessReader(ExpressionReader):
             side.wrapped = narrow if readings[1:] else side.wrapped
         if verb != "read":
             self._written(buffer)
-        root = self.roots.get(buffer.key, buffer)
+        root = self.root_of(buffer)
         if root is not buffer and not self._is_within(buffer, root):
             self._locate(side, amounts)
             for flat in side.flats:
@@ -125,7 +125,7 @@ class AccessReader(ExpressionReader):
         flats = [self.math.times(flat, side.buffer.bits // bits) for flat in side.flats]
         if count > 1:
             flats = [self.math.plus(flat, self.math.lane(self.program.lane(count))) for flat in flats]
-            root = self.roots.get(side.buffer.key, side.buffer)
+            root = self.root_of(side.buffer)
             for buffer in {id(it): it for it in (root if side.is_raw else side.buffer, root)}.values():
                 for flat in flats:
                     self._keep_within(side, flat, buffer, bits)

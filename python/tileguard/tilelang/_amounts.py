@@ -22,13 +22,6 @@ WIDENED_CALLS = {
 WRAPPING_CALLS = ("tirx.shift_left", "tirx.bitwise_not")
 OPERATORS = {"+": tir.Add, "-": tir.Sub, "*": tir.Mul, "//": tir.FloorDiv}
 
-# A function with an empty name, so that each back end prints only its brackets.
-HIDDEN = "tileguard.hidden"
-tvm.ir.register_op_attr(HIDDEN, "TGlobalSymbol", "")
-tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.Pure)
-tvm.ir.register_op_attr(HIDDEN, "TScriptPrinterName", "hidden")
-HIDDEN_OP = tvm.ir.Op.get(HIDDEN)
-
 
 class Position(NamedTuple):
     """Where an amount is wanted, and in which type."""
@@ -72,11 +65,6 @@ def cast(dtype: str, value: int | Expr) -> Expr:
     if isinstance(value, int | tir.IntImm):
         return tir.IntImm(dtype, int(value))
     return value if value.dtype == dtype else tir.Cast(dtype, value)
-
-
-def hidden(value: Expr) -> Expr:
-    """The same value, of which TileLang knows nothing."""
-    return value if isinstance(value, tir.IntImm) else tir.Call(value.dtype, HIDDEN_OP, [value])
 
 
 def widen(expr: Expr, wraps: bool = False) -> Expr:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, cast, hidden, tir
+from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, tir
 
 MEMORY_SCOPES = ("global", "shared", "shared.dyn", "local", "local.var")
 VECTOR_BITS = 128
@@ -103,21 +103,3 @@ def is_plain_list(buffer: Buffer) -> bool:
 
 def is_constant(expr: Expr, number: int) -> bool:
     return isinstance(expr, tir.IntImm) and expr.value == number
-
-
-def test(side: Side, position: int, kind: int, at: Position) -> Expr:
-    """Of one of its limits. `kind` is -1 for the lower end, 0 for the upper, or a multiple in bits."""
-    limit = side.limits[position]
-    if kind > 0:
-        at = at._replace(dtype="int64" if limit.is_wide else "int32")
-        multiple = cast(at.dtype, kind // int(limit.size.write(at)))
-        index = limit.index.write(at)
-        return tir.EQ(tir.FloorMod(hidden(index) if side.is_hidden else index, multiple), cast(at.dtype, 0))
-    at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
-    index = limit.index.write(at)
-    compare, a, b = (tir.LE, cast(at.dtype, 0), index) if kind else (tir.LT, index, limit.size.write(at))
-    if not side.is_hidden:
-        return compare(a, b)
-    lasting = compare(hidden(a), hidden(b))
-    # To place its barriers, TileLang has to see which part of shared memory an access stays in.
-    return tir.And(compare(a, b), lasting) if side.buffer.scope.startswith("shared") else lasting

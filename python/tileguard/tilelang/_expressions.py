@@ -105,6 +105,9 @@ class ExpressionReader:
             self.buffers[key] = Buffer(node)
         return self.buffers[key]
 
+    def root_of(self, buffer: Buffer) -> Buffer:
+        return self.roots.get(buffer.key, buffer)
+
     def size(self, expr: Expr) -> Amount:
         """A size, a stride or an offset of a buffer, which is trusted not to overflow."""
         self.sizing += 1

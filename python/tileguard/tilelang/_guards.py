@@ -8,13 +8,32 @@ from typing import TYPE_CHECKING, Any
 from tilelang import tvm
 
 from ._amounts import Expr, Position, Stmt, bits_of, cast, lane_of, name_of, tir
-from ._buffers import Side, flat_view, test
+from ._buffers import Side, flat_view
+from ._hiding import hidden
 from ._parts import Access, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Check, Rung
 
 MAX_UNROLLED = 32
+
+
+def test(side: Side, position: int, kind: int, at: Position) -> Expr:
+    """Of one of its limits. `kind` is -1 for the lower end, 0 for the upper, or a multiple in bits."""
+    limit = side.limits[position]
+    if kind > 0:
+        at = at._replace(dtype="int64" if limit.is_wide else "int32")
+        multiple = cast(at.dtype, kind // int(limit.size.write(at)))
+        index = limit.index.write(at)
+        return tir.EQ(tir.FloorMod(hidden(index) if side.is_hidden else index, multiple), cast(at.dtype, 0))
+    at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
+    index = limit.index.write(at)
+    compare, a, b = (tir.LE, cast(at.dtype, 0), index) if kind else (tir.LT, index, limit.size.write(at))
+    if not side.is_hidden:
+        return compare(a, b)
+    lasting = compare(hidden(a), hidden(b))
+    # To place its barriers, TileLang has to see which part of shared memory an access stays in.
+    return tir.And(compare(a, b), lasting) if side.buffer.scope.startswith("shared") else lasting
 
 
 def all_hold(

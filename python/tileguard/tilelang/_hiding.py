@@ -6,12 +6,26 @@ brings those into one form with its own tests, which nvcc can then merge.
 
 from collections.abc import Iterable
 
+from tilelang import tvm
+
 from ._amounts import Expr, tir
 from ._buffers import Buffer, Side
 from ._parts import nodes
 
 SIGNED = ("int32", "int64")
 UNDERSTOOD = {tir.IntImm, tir.Add, tir.Sub, tir.Mul, tir.FloorDiv, tir.FloorMod, tir.Min, tir.Max, tir.Ramp}
+
+# A function with an empty name, so that each back end prints only its brackets.
+HIDDEN = "tileguard.hidden"
+tvm.ir.register_op_attr(HIDDEN, "TGlobalSymbol", "")
+tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.Pure)
+tvm.ir.register_op_attr(HIDDEN, "TScriptPrinterName", "hidden")
+HIDDEN_OP = tvm.ir.Op.get(HIDDEN)
+
+
+def hidden(value: Expr) -> Expr:
+    """The same value, of which TileLang knows nothing."""
+    return value if isinstance(value, tir.IntImm) else tir.Call(value.dtype, HIDDEN_OP, [value])
 
 
 class Hiding:
