@@ -58,13 +58,9 @@ impl Gpu {
             return Err(Error::Unavailable("the CUDA driver is not installed".into()));
         }
         let context = CudaContext::new(ordinal).map_err(|error| Error::Unavailable(format!("{:?}", error.0)))?;
-        let arch = match context.compute_capability()? {
-            (9.., _) => Arch::Sm90,
-            (8, _) => Arch::Sm80,
-            (major, minor) => {
-                return Err(Error::Unavailable(format!("the device is sm_{major}{minor}, and sm_80 is needed")));
-            }
-        };
+        let (major, minor) = context.compute_capability()?;
+        let too_old = || Error::Unavailable(format!("the device is sm_{major}{minor}, and sm_80 is needed"));
+        let arch = Arch::of_device(major, minor).ok_or_else(too_old)?;
         Ok(Self { stream: context.default_stream(), arch })
     }
 

@@ -311,6 +311,11 @@ impl Stmt {
             _ => SmallVec::new(),
         }
     }
+
+    /// The place that the statement itself writes. Its subscripts are evaluated before any other operand.
+    pub fn destination(&self) -> Option<PlaceId> {
+        self.places().first().copied()
+    }
 }
 
 /// Whether `test` holds for a statement of `block`, at any depth.
@@ -339,13 +344,37 @@ pub enum Param {
     Buffer(BufferId),
 }
 
+/// A piece of a kernel's text, outside its statements, that comments can be about. These are in source order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum HeaderPart {
+    Name,
+    Param(usize),
+    Grid,
+    Block,
+    Requires(usize),
+    Body,
+}
+
+/// A comment on the line before a part, or at the end of the part's line.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HeaderComment {
+    pub part: HeaderPart,
+    pub trailing: bool,
+    pub text: Name,
+}
+
 /// Everything of a kernel that stands before its body.
 #[derive(Clone, Debug, Default)]
 pub struct Header {
     pub name: Name,
     /// The span of the name.
     pub span: Span,
+    /// Those above the kernel.
     pub comments: Vec<Name>,
+    /// The positions of the `comments` that a blank line follows.
+    pub blank_lines: Vec<usize>,
+    /// In the order of their parts.
+    pub part_comments: Vec<HeaderComment>,
     pub params: Vec<Param>,
     pub grid: Exprs,
     pub block: SmallVec<[u32; 3]>,

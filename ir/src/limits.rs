@@ -22,6 +22,8 @@ pub const GRID: [i64; 3] = [(1 << 31) - 1, 65535, 65535];
 /// The most that an sm_90 block can have.
 pub const SHARED_BYTES: u64 = 227 << 10;
 pub const LOCAL_BYTES: u64 = 512 << 10;
+/// All parameters of a kernel that is emitted. A buffer takes 8.
+pub const PARAMETER_BYTES: u64 = 32764;
 pub const ALIGN: u64 = 1 << 16;
 /// The most that `aligned` and `misalignment` can ask of an address in global memory.
 pub const TESTED_ALIGN: u64 = 128;

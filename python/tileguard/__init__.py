@@ -83,7 +83,7 @@ def legalize(source: str, *, on_oob: Literal["fill", "trap"] = "fill", file: str
 def emit(
     source: str,
     *,
-    arch: Literal["sm_80", "sm_90"] = "sm_80",
+    arch: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"] = "sm_80",
     on_oob: Literal["fill", "trap"] = "fill",
     file: str = "<string>",
 ) -> str:

@@ -2,57 +2,63 @@
 
 use std::path::Path;
 
+use npyz::Order;
 use rustc_hash::FxHashMap;
-use serde_json::{Map, Value};
 use tileguard::ir::*;
 use tileguard::report::Source;
 
-use super::npy::Array;
+use super::json::{self, Value};
+use super::npy::{self, Array};
 use super::{Result, files};
 
 enum Given {
     Json(Value),
+    /// JSON for a buffer, with its shape.
+    Numbers(Vec<i64>, Vec<Number>),
     Array(String, Array),
 }
 
-fn from_json(value: &Value, scalar: Scalar) -> Option<i64> {
-    let number = match value {
-        Value::String(text) if matches!(text.as_str(), "inf" | "-inf" | "nan") => Number::Float(text.parse().ok()?),
-        _ => value.as_i64().map_or(Number::Float(value.as_f64()?), Number::Int),
-    };
-    number.convert(scalar)
+/// The file that an argument such as `A=a.npy` names.
+pub fn file_of(assignment: &str) -> Option<&Path> {
+    assignment.split_once('=').map(|(_, text)| text).filter(|text| text.ends_with(".npy")).map(Path::new)
 }
 
-/// A number, a list with or without its brackets, or the path of an array.
-fn from_text(text: &str) -> Result<Given> {
-    if text.ends_with(".npy") {
-        let unreadable = |error| files::failure(format!("cannot read `{text}`: {error}"));
-        return Ok(Given::Array(text.into(), Array::open(Path::new(text)).map_err(unreadable)?));
-    }
-    let item = |item: &str| match (item.parse::<i64>(), item.parse::<f64>()) {
-        (Ok(int), _) => int.into(),
-        (_, Ok(float)) if float.is_finite() => float.into(),
-        _ => Value::from(item),
+/// JSON, or numbers with commas between them.
+fn from_text(text: &str) -> Value {
+    let item = |item: &str| match (item.parse(), item.parse()) {
+        (Ok(int), _) => Value::Int(int),
+        (_, Ok(float)) => Value::Float(float),
+        _ => Value::Str(item.to_owned().into()),
     };
     let items = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
-    Ok(Given::Json(match items {
+    json::parse(text).unwrap_or_else(|_| match items {
         None if !text.contains(',') => item(text),
-        _ => items.unwrap_or(text).trim().split_terminator(',').map(|it| item(it.trim())).collect(),
-    }))
+        _ => Value::Array(
+            Vec::from_iter(items.unwrap_or(text).trim().split_terminator(',').map(str::trim).map(item)).into(),
+        ),
+    })
 }
 
 fn gather(path: Option<&Path>, assignments: &[String]) -> Result<FxHashMap<String, Given>> {
     let mut given = FxHashMap::default();
     if let Some(path) = path {
-        let not_json =
-            |error| files::failure(format!("`{}` is not a JSON object of arguments: {error}", path.display()));
-        let object: Map<_, _> = serde_json::from_str(&files::read(path)?).map_err(not_json)?;
-        given.extend(object.into_iter().map(|(name, value)| (name, Given::Json(value))));
+        let not_json = |why| files::failure(format!("`{}` is not a JSON object of arguments: {why}", path.display()));
+        match json::parse(&files::read(path)?).map_err(not_json)? {
+            Value::Object(object) => {
+                given.extend(object.iter().map(|(name, value)| (name.to_string(), Given::Json(value.clone()))))
+            }
+            other => return Err(not_json(format!("it is {}", json::describe(&other)))),
+        }
     }
     for assignment in assignments {
         let malformed = || files::failure(format!("`{assignment}` is not NAME=VALUE, and `run` takes one file"));
         let (name, text) = assignment.split_once('=').ok_or_else(malformed)?;
-        given.insert(name.into(), from_text(text)?);
+        let unreadable = |error| files::failure(format!("cannot read `{text}`: {error}"));
+        let value = match file_of(assignment) {
+            Some(path) => Given::Array(text.into(), Array::open(path).map_err(unreadable)?),
+            None => Given::Json(from_text(text)),
+        };
+        given.insert(name.into(), value);
     }
     Ok(given)
 }
@@ -71,17 +77,18 @@ pub fn read(
         return Err(refused(kernel.header().span, format!("the kernel has no parameter {name:?}")));
     }
     for id in kernel.header().buffer_params() {
-        let name = &kernel[id].name;
-        if let Some(Given::Json(one)) = given.get_mut(&**name).filter(|it| !matches!(it, Given::Json(Value::Array(_))))
-        {
-            let message = format!("`{name}` must be a list of its flattened storage, or a .npy file");
-            from_json(one, Scalar::F64).ok_or_else(|| refused(kernel.buffers.span(id), message))?;
-            *one = vec![one.take()].into();
+        let (name, span) = (&kernel[id].name, kernel.buffers.span(id));
+        let Some(Given::Json(value)) = given.get(&**name) else { continue };
+        if !matches!(value, Value::Array(_)) && json::number(value).is_none() {
+            return Err(refused(span, format!("`{name}` must be a list, or a .npy file")));
         }
+        let (shape, numbers) = json::array(value).map_err(|rest| refused(span, format!("`{name}{rest}")))?;
+        given.insert(name.to_string(), Given::Numbers(shape, numbers));
     }
     let sizes = |id: BufferId| match given.get(&*kernel[id].name) {
         Some(Given::Array(_, array)) => Some(array.shape()),
-        Some(Given::Json(Value::Array(list))) if kernel[id].strides.is_none() => Some(vec![list.len() as i64]),
+        // A flat list has the gaps that strides leave.
+        Some(Given::Numbers(shape, _)) if shape.len() > 1 || kernel[id].strides.is_none() => Some(shape.clone()),
         _ => None,
     };
     let shapes = kernel.header().buffer_params().map(|id| sizes(id).filter(|it| it.len() == kernel[id].dims.len()));
@@ -90,23 +97,21 @@ pub fn read(
         let (name, span) = (&kernel[symbol].name, kernel.symbols.span(symbol));
         let value = match given.remove(&**name) {
             Some(Given::Json(value)) => value,
-            Some(Given::Array(path, _)) => path.into(),
-            None => {
+            Some(Given::Array(path, _)) => Value::Str(path.into()),
+            _ => {
                 let message = || {
                     format!(
                         "there is no value for `{name}`, and no array with its buffer's rank gives it: add `{name}=VALUE`"
                     )
                 };
                 let missing = || refused(span, message());
-                kernel
-                    .size_named(symbol, shapes.iter().map(|it| it.iter().flatten().copied()))
-                    .ok_or_else(missing)?
-                    .into()
+                let size = kernel.size_named(symbol, shapes.iter().map(|it| it.iter().flatten().copied()));
+                Value::Int(size.ok_or_else(missing)?)
             }
         };
-        let fitting = from_json(&value, scalar)
-            .ok_or_else(|| refused(span, format!("`{name}` is {value}, which does not fit in {scalar}")));
-        arguments.scalars.push(fitting?);
+        let misfit =
+            || refused(span, format!("`{name}` is {}, which does not fit in {scalar}", json::describe(&value)));
+        arguments.scalars.push(json::number(&value).and_then(|number| number.convert(scalar)).ok_or_else(misfit)?);
     }
     let launch = Launch::new(kernel, &arguments.scalars).map_err(|refusal| source.failure_at(refusal.span, refusal))?;
     let mut total = 0;
@@ -115,13 +120,10 @@ pub fn read(
         total += layout.bytes(*element);
         Error::check_limit(span, "the bytes of all buffers", total, limits::HOST_BYTES)
             .map_err(|error| source.failure(&error))?;
-        let element_at = |(at, value): (usize, &Value)| {
-            from_json(value, *element)
-                .ok_or_else(|| refused(span, format!("`{name}[{at}]` is {value}, which does not fit in {element}")))
-        };
         arguments.buffers.push(match given.remove(&**name) {
-            Some(Given::Json(Value::Array(list))) => {
-                Elements::from_values(*element, &list.iter().enumerate().map(element_at).collect::<Result<Vec<_>>>()?)
+            Some(Given::Numbers(shape, numbers)) => {
+                npy::lay_out(&shape, Order::C, numbers.into_iter().map(Ok), *element, layout)
+                    .map_err(|error| refused(span, format!("`{name}` cannot be read from its list: {error}")))?
             }
             Some(Given::Array(path, array)) => array
                 .read(*element, layout)

@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 use serde_json::{Value, json};
 use tileguard::Report;
-use tileguard::report::{Source, findings, kernel_json, source, summary};
+use tileguard::report::{Source, false_assume, findings, kernel_json, source, summary};
 
 use super::{Inputs, Outcome, Result, each_file, files};
 
@@ -47,6 +47,7 @@ fn check_tile(source: &Source, as_json: bool) -> Result<Checked> {
     let mut kernels = Vec::new();
     for (kernel, report) in module.kernels.iter().zip(&reports) {
         if as_json {
+            report.false_assumes.iter().for_each(|&span| files::diagnose(&false_assume(source, span)));
             kernels.push(kernel_json(source, kernel, report));
             continue;
         }

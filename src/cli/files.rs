@@ -58,7 +58,9 @@ pub fn write(path: &Path, bytes: &[u8]) -> Result<()> {
 pub fn keep_sources(inputs: &[PathBuf], output: &Path) -> Result<()> {
     let target = output.canonicalize().ok().filter(|it| it.is_file() && !is_standard(output));
     match inputs.iter().find(|input| target.is_some() && input.canonicalize().ok() == target) {
-        Some(input) => Err(failure(format!("the output would overwrite the input `{}`", input.display()))),
+        Some(input) => {
+            Err(failure(format!("the output would overwrite the input `{}`: write it elsewhere", input.display())))
+        }
         None => Ok(()),
     }
 }

@@ -3,6 +3,7 @@
 mod arguments;
 mod check;
 mod files;
+mod json;
 #[cfg(feature = "mlir")]
 mod mlir;
 mod npy;
@@ -50,9 +51,14 @@ fn execute(command: Command) -> Result<Outcome> {
         Command::Check { inputs, json } => return check::check(&inputs, json),
         Command::Run(run) => return run.execute(),
         Command::Fmt { inputs, check, write, .. } if check || write => return rewrite::keep_formatted(&inputs, write),
-        Command::Fmt { inputs, output, .. } => (rewrite::format(&inputs)?, output.output),
+        Command::Fmt { inputs, output, .. } => {
+            if inputs.files.len() > 1 {
+                files::keep_sources(&inputs.files, &output.output)?;
+            }
+            (rewrite::format(&inputs)?, output.output)
+        }
         Command::Legalize { inputs, diff, policy, output } => {
-            if diff {
+            if diff || inputs.files.len() > 1 {
                 files::keep_sources(&inputs.files, &output.output)?;
             }
             (rewrite::legalize(&inputs, policy.options(), diff)?, output.output)

@@ -1,4 +1,4 @@
-//! Buffers as NumPy's `.npy` files.
+//! Buffers as arrays with a shape, and as NumPy's `.npy` files.
 
 use std::fs::File;
 use std::io::{self, BufReader};
@@ -30,6 +30,34 @@ fn count(layout: &Layout) -> i64 {
     layout.dims.iter().fold(1, |count, &size| count.saturating_mul(size))
 }
 
+/// An array has the buffer's shape, or is its storage as one list. Its numbers are converted to `element`.
+pub fn lay_out(
+    shape: &[i64],
+    order: Order,
+    numbers: impl Iterator<Item = io::Result<Number>>,
+    element: Scalar,
+    layout: &Layout,
+) -> io::Result<Elements> {
+    let extent = layout.extent as usize;
+    // Nested lists cannot show the axes after an empty one.
+    let is_alike = *shape == layout.dims[..] || extent == 0 && shape.contains(&0) && layout.dims.starts_with(shape);
+    if !is_alike && shape != [extent as i64] {
+        let dims = &layout.dims;
+        return Err(invalid(format!("its shape is {shape:?}, and it needs {extent} elements or the shape {dims:?}")));
+    }
+    let storage = Layout { dims: [extent as i64][..].into(), strides: [1][..].into(), extent: layout.extent };
+    let (mut elements, mut is_set) = (Elements::zeros(element, extent), vec![false; extent]);
+    for (at, number) in offsets(if is_alike { layout } else { &storage }, order).zip(numbers) {
+        let number = number?;
+        let value = number.convert(element).ok_or_else(|| invalid(format!("{number} does not fit in {element}")))?;
+        if std::mem::replace(&mut is_set[at], true) && elements.get(at) != element.wrap(value) {
+            return Err(invalid("two of its elements differ, and the buffer's strides make them one".into()));
+        }
+        elements.set(at, value);
+    }
+    Ok(elements)
+}
+
 impl Array {
     pub fn open(path: &Path) -> io::Result<Self> {
         NpyFile::new(BufReader::new(File::open(path)?)).map(Self)
@@ -39,25 +67,9 @@ impl Array {
         self.0.shape().iter().map(|&size| size.try_into().unwrap_or(i64::MAX)).collect()
     }
 
-    /// The array has the buffer's shape, or is its storage as one list. Its numbers are converted to `element`.
     pub fn read(self, element: Scalar, layout: &Layout) -> io::Result<Elements> {
-        let (shape, extent) = (self.shape(), layout.extent as usize);
-        if shape[..] != layout.dims[..] && shape != [extent as i64] {
-            return Err(invalid(format!("its shape is {shape:?}, and the buffer's is {:?}", layout.dims)));
-        }
-        let storage = Layout { dims: [extent as i64][..].into(), strides: [1][..].into(), extent: layout.extent };
-        let places = offsets(if shape[..] == layout.dims[..] { layout } else { &storage }, self.0.order());
-        let (mut elements, mut is_set) = (Elements::zeros(element, extent), vec![false; extent]);
-        for (at, number) in places.zip(self.numbers()?) {
-            let number = number?;
-            let value =
-                number.convert(element).ok_or_else(|| invalid(format!("{number} does not fit in {element}")))?;
-            if std::mem::replace(&mut is_set[at], true) && elements.get(at) != element.wrap(value) {
-                return Err(invalid("two of its elements differ, and the buffer's strides make them one".into()));
-            }
-            elements.set(at, value);
-        }
-        Ok(elements)
+        let (shape, order) = (self.shape(), self.0.order());
+        lay_out(&shape, order, self.numbers()?, element, layout)
     }
 
     fn numbers(self) -> io::Result<Box<dyn Iterator<Item = io::Result<Number>>>> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 use similar::TextDiff;
 use tileguard::ir::{Kernel, Module};
 use tileguard::ptx::{self, Arch};
-use tileguard::report::{Source, source};
+use tileguard::report::{Source, false_assume, source};
 use tileguard::{Legalized, Options};
 
 use super::{Inputs, Outcome, Result, each_file, files};
@@ -99,10 +99,11 @@ pub fn emit(inputs: &Inputs, options: Option<Options>, arch: Arch) -> Result<Str
     Ok(ptx::module(&entries.into_iter().flatten().collect_vec()))
 }
 
-/// Legalizes, and warns of each access that cannot be what its author meant.
+/// Legalizes, and warns of each access and each `assume` that cannot be what its author meant.
 pub fn legalize_kernel(source: &Source, kernel: &Kernel, options: Options) -> Result<Legalized> {
     const MAX_WARNINGS: usize = 20;
     let legalized = tileguard::legalize(kernel, options).map_err(|error| source.failure(&error))?;
+    legalized.false_assumes.iter().for_each(|&span| files::diagnose(&false_assume(source, span)));
     for &place in legalized.always_outside.iter().take(MAX_WARNINGS) {
         let title = format!("this access goes outside `{}` in every launch", kernel[kernel[place].buffer].name);
         let note = source::Note::Help("`tileguard check` shows which elements".into());

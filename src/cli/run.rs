@@ -49,7 +49,7 @@ pub struct Run {
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
-    /// Write each buffer to FOLDER/NAME.npy after the run
+    /// Write each buffer to FOLDER/NAME.npy after the run. None of those may be an input
     #[arg(long, value_name = "FOLDER")]
     save: Option<PathBuf>,
 }
@@ -73,6 +73,7 @@ impl Run {
         let source = Inputs::of(&self.file).tile(&self.file)?;
         let module = source.parse()?;
         let kernel = self.choose(&module)?;
+        self.keep_inputs(kernel)?;
         let (mut arguments, launch) = arguments::read(&source, kernel, self.args.as_deref(), &self.assignments)?;
         let options = Options { count_drops: self.report, ..self.policy.options() };
         let legalized = (!self.raw).then(|| legalize_kernel(&source, kernel, options)).transpose()?;
@@ -98,6 +99,14 @@ impl Run {
             )?;
         }
         Ok(Outcome::finding_if(findings.has_stopped || !findings.illegal.is_empty()))
+    }
+
+    /// What is saved has the buffer's type, so even an array that the kernel only reads could lose precision.
+    fn keep_inputs(&self, kernel: &Kernel) -> Result<()> {
+        let arrays = self.assignments.iter().filter_map(|assignment| arguments::file_of(assignment));
+        let inputs = arrays.chain(self.args.as_deref()).chain([&*self.file]).map(Path::to_owned).collect_vec();
+        let mut outputs = self.save.iter().cartesian_product(kernel.header().buffer_params().collect_vec());
+        outputs.try_for_each(|(folder, id)| files::keep_sources(&inputs, &saved_path(folder, kernel, id)))
     }
 
     fn choose<'m>(&self, module: &'m Module) -> Result<&'m Kernel> {
@@ -226,14 +235,15 @@ fn describe(source: &Source, dropped: &Dropped) -> String {
     source.render(source::WARNING, &title, *span, &label, &[])
 }
 
+fn saved_path(folder: &Path, kernel: &Kernel, buffer: BufferId) -> PathBuf {
+    folder.join(format!("{}.npy", kernel[buffer].name))
+}
+
 fn save(folder: &Path, kernel: &Kernel, arguments: &Arguments, launch: &Launch) -> Result<()> {
     let unwritable = |error| files::failure(format!("cannot write to `{}`: {error}", folder.display()));
     std::fs::create_dir_all(folder).map_err(unwritable)?;
     for (id, elements, layout) in izip!(kernel.header().buffer_params(), &arguments.buffers, &launch.layouts) {
-        files::write(
-            &folder.join(format!("{}.npy", kernel[id].name)),
-            &npy::write(elements, layout).map_err(unwritable)?,
-        )?;
+        files::write(&saved_path(folder, kernel, id), &npy::write(elements, layout).map_err(unwritable)?)?;
     }
     Ok(())
 }

@@ -9,6 +9,9 @@ use super::writer::Class::{B16, B32, B64};
 use super::writer::Operand::Imm;
 use super::writer::{Class, Operand};
 
+/// The bits of 2^-100. A subnormal is too small to change a sum with this, and such a sum is never subnormal.
+const LEAST_SAFE_ADDEND: i64 = (127 - 100) << 23;
+
 fn instruction(op: Atomic, scalar: Scalar) -> Option<String> {
     let bits = scalar.bits();
     Some(match op {
@@ -50,10 +53,28 @@ impl Emitter<'_, '_> {
             self.store_to(address, scalar, scalar.bits(), &new);
             return old;
         }
-        if let Some(name) = instruction(op, scalar) {
+        let Some(name) = instruction(op, scalar) else { return self.swap_until_done(op, scalar, address, &operands) };
+        if (op, scalar, space) != (Atomic::Add, Scalar::F32, Space::Global) {
             let old = self.atom(&name, scalar.bits(), address, &operands);
             return self.extract(old, 0, scalar);
         }
+        // This instruction flushes subnormals to zero, so it gets only the addends for which that changes nothing.
+        let magnitude = self.int(Binary::BitAnd, operands[0], Imm(i32::MAX.into()), B32);
+        let is_tiny = self.compare(Compare::Lt, magnitude, Imm(LEAST_SAFE_ADDEND));
+        let (result, tiny, done) = (self.w.register(B32), self.w.label(), self.w.label());
+        self.w.jump_if(is_tiny, true, tiny);
+        let old = self.atom(&name, 32, address, &operands);
+        self.w.copy(result, old);
+        self.w.jump(done);
+        self.w.place(tiny);
+        let old = self.swap_until_done(op, scalar, address, &operands);
+        self.w.copy(result, old);
+        self.w.place(done);
+        result
+    }
+
+    fn swap_until_done(&mut self, op: Atomic, scalar: Scalar, address: &Address, operands: &[Operand]) -> Operand {
+        let (class, space) = (Class::holding(scalar), address.space);
         // The narrowest compare-and-swap has 16 bits.
         let is_narrow = scalar.bits() < 16;
         let (word, bit) = if is_narrow { self.word_around(address) } else { (address.clone(), Imm(0)) };
@@ -63,12 +84,16 @@ impl Emitter<'_, '_> {
         self.w.place(retry);
         let is_part = scalar.bits() < 32;
         let old = if is_part { self.extract_at(expected, bit, scalar) } else { self.w.copied(class, expected) };
-        let new = self.combine(op, scalar, old, &operands);
+        let new = self.combine(op, scalar, old, operands);
         let new = if is_narrow { self.insert(expected, bit, scalar.bits(), new) } else { new };
+        // An update that changes nothing, such as adding 0, need not compete with the others.
+        let (is_unchanged, done) = (self.compare(Compare::Eq, new, expected), self.w.label());
+        self.w.jump_if(is_unchanged, true, done);
         let found = self.atom(&format!("cas.b{bits}"), bits, &word, &[expected, new]);
         let has_lost = self.compare(Compare::Ne, found, expected);
         self.w.copy(expected, found);
         self.w.jump_if(has_lost, true, retry);
+        self.w.place(done);
         old
     }
 

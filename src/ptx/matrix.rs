@@ -5,6 +5,7 @@ use tileguard_ir::*;
 
 use super::Emitter;
 use super::address::Address;
+use super::target::registers_per_thread;
 use super::values::{Operands, Value};
 use super::writer::Class::{B32, B64, Pred};
 use super::writer::Operand::Imm;
@@ -12,6 +13,9 @@ use super::writer::{Operand, tuple};
 
 /// The part of a matrix descriptor that says: rows of 128 swizzled bytes, and 1024 bytes from 8 rows to the next 8.
 const SWIZZLED_ROWS: i64 = 1 << 62 | (1024 >> 4) << 32 | 1 << 16;
+
+/// What ptxas needs beside the accumulator of one `wgmma`, which it cannot spill.
+const WGMMA_REGISTERS: u32 = 32;
 
 fn float_type(kind: Kind) -> Scalar {
     if let Kind::Float(scalar) = kind { scalar } else { Scalar::F16 }
@@ -69,18 +73,30 @@ impl Emitter<'_, '_> {
         Ok(self.int(Binary::BitOr, field, Imm(SWIZZLED_ROWS), B64))
     }
 
+    /// One that is too wide for the registers of a thread is done in parts, each with some rows of `b`.
     pub(super) fn wgmma(&mut self, wgmma: &Wgmma) -> Result<()> {
         let (home, lanes) = (self.address(wgmma.accumulator)?, self.kernel[wgmma.accumulator].lanes());
         let (a, b) = (self.descriptor(wgmma.a)?, self.descriptor(wgmma.b)?);
+        let most_lanes = registers_per_thread(self.kernel.header().threads()) - WGMMA_REGISTERS;
+        for first in (0..lanes).step_by(most_lanes as usize) {
+            // A lane is two rows on, which is 256 bytes, and a descriptor counts in 16s.
+            let b = self.int(Binary::Add, b, Imm((16 * first).into()), B64);
+            let home = Address { displacement: home.displacement + i64::from(4 * first), ..home.clone() };
+            self.wgmma_part(wgmma, &home, most_lanes.min(lanes - first), [a, b]);
+        }
+        Ok(())
+    }
+
+    fn wgmma_part(&mut self, wgmma: &Wgmma, home: &Address, lanes: u32, descriptors: [Operand; 2]) {
         let slot = |lane: u32| Address { displacement: home.displacement + i64::from(4 * lane), ..home.clone() };
-        let resident = self.registers(&home, 32 * lanes).map(|(registers, _)| registers);
+        let resident = self.registers(home, 32 * lanes).map(|(registers, _)| registers);
         let sums = resident.clone().unwrap_or_else(|| {
             (0..lanes).map(|lane| self.load_from(&slot(lane), Scalar::F32, 32).registers()[0]).collect()
         });
         let (element, adds) = (self.kernel.lane_type(&self.kernel[wgmma.a]), self.w.copied(Pred, Imm(1)));
         let steps = (0..self.kernel[wgmma.a].lanes() / Wgmma::ROWS / 16).map(|step| {
-            // 16 columns on is 32 bytes on, and a descriptor counts in 16s.
-            [a, b].map(|descriptor| self.int(Binary::Add, descriptor, Imm((2 * step).into()), B64))
+            // 16 columns on is 32 bytes on.
+            descriptors.map(|descriptor| self.int(Binary::Add, descriptor, Imm((2 * step).into()), B64))
         });
         let steps = steps.collect_vec();
         self.w.line("wgmma.fence.sync.aligned");
@@ -89,10 +105,12 @@ impl Emitter<'_, '_> {
             self.w.line(format_args!("{name} {}, {a}, {b}, {adds}, 1, 1, 0, 0", tuple(&sums)));
         }
         self.w.line("wgmma.commit_group.sync.aligned");
-        if resident.is_none() {
+        // The registers of a part are needed for the next.
+        if resident.is_none() || lanes < self.kernel[wgmma.accumulator].lanes() {
             self.w.line("wgmma.wait_group.sync.aligned 0");
+        }
+        if resident.is_none() {
             (0..lanes).zip(sums).for_each(|(lane, sum)| self.store_to(&slot(lane), Scalar::F32, 32, &Value::one(sum)));
         }
-        Ok(())
     }
 }

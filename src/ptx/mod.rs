@@ -1,4 +1,4 @@
-//! Emits PTX for sm_80 and sm_90.
+//! Emits PTX for sm_80 and later.
 
 mod address;
 mod atomics;
@@ -7,8 +7,8 @@ mod floats;
 mod ints;
 mod matrix;
 mod memory;
-mod occupancy;
 mod stmts;
+mod target;
 mod values;
 mod writer;
 
@@ -16,6 +16,8 @@ use std::fmt::Write;
 
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
+pub use target::Arch;
+use target::Version;
 use tileguard_ir::*;
 use tileguard_passes::analysis::Analysis;
 use tileguard_passes::{Options, Proved, legalize, lower_tiles};
@@ -25,14 +27,8 @@ use writer::{Class, Operand, Writer};
 /// More shared memory than this has to be asked for at launch.
 const STATIC_SHARED_BYTES: u64 = 48 << 10;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-pub enum Arch {
-    #[default]
-    #[strum(serialize = "sm_80")]
-    Sm80,
-    #[strum(serialize = "sm_90")]
-    Sm90,
-}
+/// More bytes of parameters than this need PTX 8.1.
+const SMALL_PARAMETER_BYTES: u64 = 4 << 10;
 
 /// One kernel in PTX, and what a launcher has to know of it.
 #[derive(Clone, Debug)]
@@ -40,15 +36,18 @@ pub struct Entry {
     /// The kernel's name, unless PTX cannot spell that.
     pub name: String,
     pub dynamic_shared_bytes: u32,
-    /// `sm_80`, `sm_90`, or `sm_90a` for a kernel with `wgmma`.
+    /// The name of its [`Arch`], or `sm_90a` for a kernel that keeps a `wgmma`.
     pub target: &'static str,
+    arch: Arch,
+    version: Version,
     code: String,
 }
 
-/// A PTX file that holds `entries`.
+/// A PTX file that holds `entries`, for the latest of their targets.
 pub fn module(entries: &[Entry]) -> String {
-    let target = entries.iter().map(|entry| entry.target).max().unwrap_or("sm_80");
-    let mut text = format!(".version 8.0\n.target {target}\n.address_size 64\n");
+    let target = entries.iter().max_by_key(|entry| (entry.arch, entry.target)).map_or("sm_80", |entry| entry.target);
+    let (major, minor) = entries.iter().map(|entry| entry.version).max().unwrap_or(Arch::default().version());
+    let mut text = format!(".version {major}.{minor}\n.target {target}\n.address_size 64\n");
     if entries.iter().any(|entry| entry.dynamic_shared_bytes > 0) {
         text += "\n.extern .shared .align 1024 .b8 $dynamic[];\n";
     }
@@ -56,7 +55,7 @@ pub fn module(entries: &[Entry]) -> String {
 }
 
 pub fn emit(kernel: &Proved, arch: Arch) -> Result<Entry> {
-    match lower_tiles(kernel, arch == Arch::Sm90)? {
+    match lower_tiles(kernel, arch.has_wgmma())? {
         Some(lowered) => emit_threads(&legalize(&lowered, Options::default())?.kernel, arch),
         None => emit_threads(kernel, arch),
     }
@@ -64,7 +63,7 @@ pub fn emit(kernel: &Proved, arch: Arch) -> Result<Entry> {
 
 /// Emits a kernel as it is written, with whatever illegal accesses it has. For baselines and for demonstrations.
 pub fn emit_unproved(kernel: &Kernel, arch: Arch) -> Result<Entry> {
-    emit_threads(lower_tiles(kernel, arch == Arch::Sm90)?.as_ref().unwrap_or(kernel), arch)
+    emit_threads(lower_tiles(kernel, arch.has_wgmma())?.as_ref().unwrap_or(kernel), arch)
 }
 
 fn emit_threads(kernel: &Kernel, arch: Arch) -> Result<Entry> {
@@ -122,17 +121,22 @@ struct Emitter<'a, 'k> {
     sums: FxHashMap<Operand, (Operand, i64)>,
 }
 
+/// ptxas gives such names to the routines and tables that it adds.
+const RESERVED_PREFIXES: [&str; 4] = ["__cuda", "__nv", "__tcgen", "__U"];
+
 /// A name that PTX accepts. No name of the IR holds a `$`, so two names never become one.
 fn entry_name(name: &str) -> String {
     let plain: String =
         name.chars().map(|c| if c.is_ascii() { c.to_string() } else { format!("_${:x}$", u32::from(c)) }).collect();
-    if matches!(name, "_" | "WARP_SZ" | "function_name" | "inlined_at") { plain + "$" } else { plain }
+    let is_reserved = matches!(name, "_" | "A7" | "WARP_SZ" | "function_name" | "inlined_at")
+        || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix));
+    if is_reserved { plain + "$" } else { plain }
 }
 
 impl Emitter<'_, '_> {
     fn entry(&mut self, arch: Arch) -> Result<Entry> {
         let (kernel, header) = (self.kernel, self.kernel.header());
-        let mut params = Vec::new();
+        let (mut params, mut param_bytes) = (Vec::new(), 0u64);
         for (at, param) in header.params.iter().enumerate() {
             if let Param::Scalar(symbol, scalar) = *param {
                 let ty = format!("{}{}", if scalar.is_signed() { 's' } else { 'u' }, scalar.bits().max(8));
@@ -141,7 +145,9 @@ impl Emitter<'_, '_> {
             }
             let bits = if let Param::Scalar(_, scalar) = param { scalar.bits().max(8) } else { 64 };
             params.push(format!("\n  .param .u{bits} {}", Operand::Param(at)));
+            param_bytes = param_bytes.next_multiple_of((bits / 8).into()) + u64::from(bits / 8);
         }
+        Error::check_limit(header.span, "the size of the parameters, in bytes,", param_bytes, limits::PARAMETER_BYTES)?;
         for (at, param) in header.params.iter().enumerate() {
             if let Param::Buffer(buffer) = *param {
                 let generic = self.w.op(Class::B64, "ld.param.u64", &[Operand::Param(at)]);
@@ -157,20 +163,12 @@ impl Emitter<'_, '_> {
         if dynamic_shared_bytes > 0 {
             _ = writeln!(code, "// Launch with {dynamic_shared_bytes} bytes of dynamic shared memory.");
         }
-        _ = writeln!(
-            code,
-            ".visible .entry {name}({}\n)\n.reqntid {}\n{}{{",
-            params.join(","),
-            header.block_dim().iter().join(", "),
-            if occupancy::fits_twice(kernel, arch, dynamic_shared_bytes) { ".minnctapersm 2\n" } else { "" }
-        );
+        let (params, block) = (params.join(","), header.block_dim().iter().join(", "));
+        _ = writeln!(code, ".visible .entry {name}({params}\n)\n.reqntid {block}\n{{");
         _ = writeln!(code, "{}{declarations}\n{}  ret;\n}}", self.w.declarations(), self.w.code());
-        let target = match arch {
-            Arch::Sm80 => "sm_80",
-            Arch::Sm90 if self.has_wgmma => "sm_90a",
-            Arch::Sm90 => "sm_90",
-        };
-        Ok(Entry { name, dynamic_shared_bytes, target, code })
+        let target = if self.has_wgmma { "sm_90a" } else { arch.into() };
+        let version = arch.version().max((8, (param_bytes > SMALL_PARAMETER_BYTES).into()));
+        Ok(Entry { name, dynamic_shared_bytes, target, arch, version, code })
     }
 
     /// Gives each shared and local buffer its storage. Returns the declarations, and the dynamic shared bytes.
@@ -190,12 +188,9 @@ impl Emitter<'_, '_> {
                 align = align.max(own_align);
                 offsets.push((id, total.next_multiple_of(own_align.into())));
                 total = offsets[offsets.len() - 1].1 + bytes.next_multiple_of(buffer.swizzle.unwrap_or(4).into());
-                let (what, limit) = match (space, arch) {
-                    (Space::Shared, Arch::Sm80) => {
-                        ("the bytes of shared memory for sm_80 (see `--arch sm_90`)", 163 << 10)
-                    }
-                    (Space::Shared, Arch::Sm90) => ("the bytes of shared memory, with padding", limits::SHARED_BYTES),
-                    _ => ("the bytes of local memory, with padding", limits::LOCAL_BYTES),
+                let (limit, what) = match space {
+                    Space::Shared => arch.shared_bytes(),
+                    _ => (limits::LOCAL_BYTES, "the local memory of a thread, in bytes with padding,"),
                 };
                 Error::check_limit(kernel.buffers.span(id), what, total, limit)?;
             }

@@ -5,7 +5,7 @@ mod sites;
 pub mod source;
 
 use serde_json::Value;
-pub use sites::{counts, evaluated, findings, kernel_json, summary};
+pub use sites::{counts, evaluated, false_assume, findings, kernel_json, summary};
 pub use source::{Failure, Source};
 
 use crate::ir::{Elements, Number, Scalar};

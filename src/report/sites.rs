@@ -1,7 +1,7 @@
 //! The verdicts of a kernel, for people and as JSON.
 
 use crate::ir::interp::Illegal;
-use crate::ir::{Kernel, Param};
+use crate::ir::{Kernel, Param, Span};
 use crate::{Report, SiteReport, Usage, Verdict, Witness};
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
@@ -52,7 +52,12 @@ pub fn evaluated(kernel: &Kernel, access: &Illegal) -> String {
     )
 }
 
-/// A diagnostic for each site that is not proved, and one for those that are never reached.
+pub fn false_assume(source: &Source, span: Span) -> String {
+    let note = Note::Fact("every access after it counts as proved, and gets no guard".into());
+    source.render(source::WARNING, "this `assume` is false whenever it is reached", span, "", &[note])
+}
+
+/// A diagnostic for each site that is not proved, for each false `assume`, and for the sites that are never reached.
 pub fn findings(source: &Source, kernel: &Kernel, report: &Report) -> impl Iterator<Item = String> {
     let unreached = report.unreached.split_first().map(|(&first, others)| {
         let title = if others.is_empty() {
@@ -65,7 +70,8 @@ pub fn findings(source: &Source, kernel: &Kernel, report: &Report) -> impl Itera
         );
         source.render(source::WARNING, &title, kernel.places.span(first), "", &[help])
     });
-    report.sites.iter().filter_map(|site| finding(source, kernel, site)).chain(unreached)
+    let assumes = report.false_assumes.iter().map(|&span| false_assume(source, span));
+    report.sites.iter().filter_map(|site| finding(source, kernel, site)).chain(assumes).chain(unreached)
 }
 
 fn finding(source: &Source, kernel: &Kernel, site: &SiteReport) -> Option<String> {
@@ -135,5 +141,10 @@ pub fn kernel_json(source: &Source, kernel: &Kernel, report: &Report) -> Value {
         json
     };
     let suggest = report.suggestion.as_ref().map(ToString::to_string);
-    json!({ "name": kernel.name(), "suggest": suggest, "sites": report.sites.iter().map(site_json).collect_vec() })
+    let sites = report.sites.iter().map(site_json).collect_vec();
+    let mut json = json!({ "name": kernel.name(), "suggest": suggest, "sites": sites });
+    if !report.false_assumes.is_empty() {
+        json["false_assumes"] = report.false_assumes.iter().map(|&span| source.position(span).0).collect();
+    }
+    json
 }

@@ -110,6 +110,8 @@ fn bad_arguments_are_refused_with_their_cause() {
         (json!({ "n": -1 }), "of `A` is -1"),
         (json!({ "n": 2, "A": [1] }), "needs 2 elements"),
         (json!({ "n": 1, "A": ["one"] }), "`A[0]` is \"one\""),
+        (json!({ "A": [[1, 2], [3]] }), "`A[1]` is no list of 2"),
+        (json!({ "n": 4, "A": [[1, 2], [3, 4]] }), "its shape is [2, 2]"),
         (json!({ "a": [1] }), "no parameter \"a\""),
         (json!({ "A": "a.npz" }), "must be a list"),
         (json!({ "n": 2_000_000_000 }), "past the limit"),
@@ -138,10 +140,48 @@ fn an_output_that_would_destroy_an_input_is_refused() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, GATHER).unwrap();
     let path = file.path().to_str().unwrap();
-    for command in [&["emit"][..], &["legalize", "--diff"]] {
+    for command in [&["emit"][..], &["legalize", "--diff"], &["legalize", TAIL], &["fmt", TAIL]] {
         let (code, _, errors) = tileguard(&[command, &[path, "-o", path]].concat(), "");
         assert!(code == 2 && errors.contains("would overwrite"), "{errors}");
         assert_eq!(std::fs::read_to_string(path).unwrap(), GATHER);
+    }
+}
+
+#[test]
+fn saving_never_replaces_an_input() {
+    let array = npy("<f8", "False", "(1,)", &0.1f64.to_le_bytes());
+    let (folder, [input]) = folder_with([("A.npy", &array)]);
+    let (argument, roundabout) = (format!("A={input}"), folder.path().join("."));
+    let (code, _, errors) = tileguard(&["run", TAIL, &argument, "--save", roundabout.to_str().unwrap()], "");
+    assert!(code == 2 && errors.contains("would overwrite"), "{errors}");
+    assert_eq!((std::fs::read(input).unwrap(), std::fs::read_dir(&folder).unwrap().count()), (array, 1));
+}
+
+#[test]
+fn arguments_are_read_as_python_writes_them() {
+    let source = "kernel k(m: i32, n: i32, x: f32, A: f32[m, n] strides(4, 1), B: f32[n, m]) grid(m) block(4) {
+        B[thread.x, block.x] = max(A[block.x, thread.x], x);
+    }";
+    let (_folder, [file]) =
+        folder_with([("a.json", br#"{"x": -Infinity, "A": [[1, NaN, 3], [Infinity, 5.5, true]]}"#)]);
+    let (_, output, errors) = tileguard(&["run", "-", "--json", "--args", &file], source);
+    assert!(output.contains(r#""B":[1.0,"inf","-inf",5.5,3.0,1.0]"#), "{output}{errors}");
+    assert!(tileguard(&["run", "-", "x=0", "A=[[1], [2]]"], source).1.ends_with("B[0, :] = [1.0, 2.0]\n"));
+    assert_eq!(tileguard(&["run", "-", "x=0", "A=[[], []]"], source).0, 0);
+}
+
+#[test]
+fn a_false_assume_is_named_by_every_command() {
+    let kernel = |fact| {
+        format!("kernel k(n: i32, A: f32[n]) grid(1) block(1) {{ if n > 4 {{\nassume {fact};\nA[3] = 1.0; }} }}")
+    };
+    for command in [&["check"][..], &["check", "--json"], &["legalize"], &["emit"], &["run", "n=1"]] {
+        let errors = |fact| tileguard(&[&command[..1], &["-"], &command[1..]].concat(), kernel(fact)).2;
+        assert!(
+            errors("n < 4").contains("`assume` is false") && errors("n < 4").contains("<stdin>:2:1"),
+            "{command:?}"
+        );
+        assert!(!errors("n < 9").contains("warning"), "{command:?}");
     }
 }
 
@@ -172,16 +212,6 @@ fn a_file_as_people_save_it_gives_the_same_result() {
     assert_eq!(tileguard(&["legalize", "-"], saved), tileguard(&["legalize", "-"], clean));
     let (code, _, errors) = tileguard(&["fmt", "-"], b"// gr\xf6\xdfe");
     assert!(code == 2 && errors.contains("UTF-8"));
-}
-
-#[test]
-fn any_name_makes_a_valid_entry() {
-    let kernels = ["_", "größe", "add", "WARP_SZ", "shared"]
-        .map(|name| format!("kernel {name}(A: i32[1]) grid(1) block(1) {{ shared S: i32[1]; S[0] = 1; }}"));
-    let entry = |source: String| {
-        tileguard::ptx::emit(&crate::support::legal(&crate::support::kernel(&source)), Default::default()).unwrap()
-    };
-    crate::support::assemble(&kernels.map(entry));
 }
 
 #[test]

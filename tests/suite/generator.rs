@@ -86,7 +86,7 @@ impl Generator {
         }
         let (a, b) = (self.int(depth - 1), self.int(depth - 1));
         let small = self.pick(&[2, 2, 3, 4, 4, 7, 8, 16]);
-        match self.random.u8(..29) {
+        match self.random.u8(..34) {
             0..4 => format!("({a} {} {b})", self.pick(&["+", "+", "-"])),
             4..7 => format!("({a} * {small})"),
             7..11 => format!("({a} {} {small})", self.pick(&["%", "%", "/", "&", "^"])),
@@ -104,6 +104,15 @@ impl Generator {
             ]),
             24 => format!("({a} {} {} * 4)", self.pick(&["+", "-"]), self.pick(&EXTREMES)),
             22 => format!("exact({a} * {b} + {small})"),
+            // `Slots` has no fill, so its elements may be absent. One before its start has to have a loaded index.
+            25 | 26 => format!("Slots[{a} & 15]"),
+            27 => format!("Slots[Index[{a}]]"),
+            28 => format!("lane(Slots[{a} & 15 +: 4] + 1, {b})"),
+            29 => self.pick(&[
+                format!("(lane(bitcast(Slots[{a} & 15 +: 4], i8, u16), {b}) % 9)"),
+                format!("lane(select(Index[{a} +: 2] > 3, Slots[{b} & 15 +: 2], 1), 1)"),
+                format!("(let held = Slots[{a} & 15]; held + {b} * held)"),
+            ]),
             _ => format!("Index[{a}]"),
         }
     }
@@ -397,7 +406,7 @@ impl Generator {
             self.pick(&["", "", " requires n % 4 == 0", " requires n >= 8 && m >= 2", " requires w >= 0 && w < n"]);
         let total = blocks * threads;
         let results = format!("Count: i32[2], Log: i64[{total}, {LOG}], Dump: i64[{total}, 3, 48]");
-        self.line(format!("kernel k(n: i32, m: u8, w: i64, Index: i8[n] fill(2), {params}, {results}) grid({blocks}) block({threads}){requires} {{"));
+        self.line(format!("kernel k(n: i32, m: u8, w: i64, Index: i8[n] fill(2), Slots: i8[n], {params}, {results}) grid({blocks}) block({threads}){requires} {{"));
         self.line("let id = block.x * block_dim.x + thread.x;");
         self.ints.extend(["id", "thread.x"].map(String::from).into_iter().filter(|_| threads > 1));
         let spaces: &[&str] = if self.is_alone { &["local", "shared", "shared"] } else { &["local"] };
@@ -412,7 +421,7 @@ impl Generator {
         let n = if self.chance(50) { self.random.i64(0..6) * 4 } else { self.random.i64(0..20) };
         let w = if self.chance(25) { self.pick(&EXTREMES) } else { self.random.i64(-3..12) };
         support::arguments(kernel, &[n, self.random.i64(0..6), w], |buffer, _| match &*buffer.name {
-            "Index" => self.random.i64(-2..12),
+            "Index" | "Slots" => self.random.i64(-2..12),
             _ => self.random.i64(..),
         })
     }

@@ -154,6 +154,44 @@ fn approximate_functions_are_close_and_float_atomics_lose_nothing() {
 
 #[test]
 #[ignore = "needs a GPU"]
+fn a_float_atomic_keeps_subnormals() {
+    let original = kernel(
+        "kernel k(X: f32[4096], Sums: f32[4096], Old: f32[4096], All: f32[1]) grid(32) block(128) {
+           let i = block.x * 128 + thread.x;
+           Old[i] = atomic_add(Sums[i], X[i]);
+           atomic_add(All[0], bitcast(i % 3, u32, f32));
+         }",
+    );
+    let random = &mut Rng::with_seed(0);
+    let mut tiny = || {
+        (random.i64(0..1 << 23) >> random.u32(..48).saturating_sub(24))
+            | random.i64(-9..32).max(0) << 23
+            | random.i64(0..2) << 31
+    };
+    let launch = arguments(&original, &[], |buffer, _| if &*buffer.name == "All" { 0 } else { tiny() });
+    assert_eq!(compare(&Gpu::open().unwrap(), "subnormals", &original, launch), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_wgmma_that_is_done_in_parts_matches() {
+    let gpu = Gpu::open().unwrap();
+    for (threads, columns) in [(384, 256), (512, 256), (640, 200), (1024, 248)] {
+        let original = kernel(&crate::assembly::wide_wgmma(threads, columns));
+        let launch = arguments(&original, &[2], |it, at| Number::Int(at as i64 * 7 % 11).encode(it.element).unwrap());
+        assert_eq!(compare(&gpu, &format!("{threads} threads"), &original, launch), [""; 0]);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_kernel_can_have_many_parameters() {
+    let original = kernel(&crate::assembly::with_buffers(600));
+    assert_eq!(compare(&Gpu::open().unwrap(), "many", &original, arguments(&original, &[], |_, _| 0)), [""; 0]);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
 fn shared_memory_goes_past_48_kb() {
     let original = kernel(
         "kernel k(Out: i32[256]) grid(1) block(256) {

@@ -166,9 +166,47 @@ fn a_launch_that_breaks_the_contract_is_refused() {
 #[test]
 fn comments_and_blank_lines_are_kept() {
     let source = "// a\nkernel k(n: i32, // b\n A: f32[n]) grid(1) block(1) { // c\n\n\n  A[0] = // d\n 1.0;   // e\n\n\n  // f\n  if n > 0 { // g\n } }\n// h";
-    let wanted = "// a\n// b\nkernel k(n: i32, A: f32[n]) grid(1) block(1) { // c\n\n  A[0] = 1.0; // d\n  // e\n\n  // f\n  if n > 0 { // g\n  }\n}\n\n// h\n";
+    let wanted = "// a\nkernel k(\n  n: i32, // b\n  A: f32[n],\n) grid(1) block(1) { // c\n\n  A[0] = 1.0; // d\n  // e\n\n  // f\n  if n > 0 { // g\n  }\n}\n\n// h\n";
     assert_eq!(parse(source).unwrap().to_string(), wanted);
     assert_eq!(parse(wanted).unwrap().to_string(), wanted);
+}
+
+#[test]
+fn a_comment_in_the_header_stays_beside_its_part() {
+    let source = "// The file.
+
+// The kernel.
+kernel k( // its name
+  // Sizes.
+  n: i32, // rows
+  A: f32[n], // the input
+  // More to come.
+) grid(n) // one block a row
+  block(32) // one warp
+  // For the vectors.
+  requires n % 4 == 0 // aligned
+  requires n > 0
+  // The body.
+{
+  A[block.x] = 0.0;
+} // of k
+
+kernel other() grid(1) block(1) {} // of other
+";
+    assert_eq!(parse(source).unwrap().to_string(), source);
+    // A comment after any token, on its line or on the next, is kept and then stays where it is.
+    let tokens = "kernel k ( n : i32 , A : f32 [ n ] ) grid ( n ) block ( 1 ) requires n > 0 { } kernel l ( ) grid ( 1 ) block ( 1 ) { }";
+    let mut random = fastrand::Rng::with_seed(0);
+    for _ in 0..500 {
+        let mut gap =
+            |at| [" ".into(), " ".into(), format!(" // {at}\n"), format!("\n// {at}\n\n")][random.usize(..4)].clone();
+        let source = tokens.split(' ').enumerate().map(|(at, token)| format!("{token}{}", gap(at))).join("");
+        let printed = parse(&source).unwrap().to_string();
+        let comments =
+            |text: &str| text.lines().filter_map(|line| Some(line.split_once("//")?.1.to_owned())).collect_vec();
+        assert_eq!(comments(&printed), comments(&source), "{source}\n{printed}");
+        assert_eq!(parse(&printed).unwrap().to_string(), printed, "{source}");
+    }
 }
 
 #[test]

@@ -1,6 +1,8 @@
 //! The tests of the whole product, in one program so that it links once.
 
+mod absence;
 mod any_text;
+mod assembly;
 mod cli;
 mod docs;
 mod generator;

@@ -1,5 +1,6 @@
 //! The promise, held against the interpreter on generated kernels.
 
+use strum::VariantArray;
 use tileguard::analysis::Analysis;
 use tileguard::ir::interp::{self, FaultKind, Reading};
 use tileguard::ir::*;
@@ -129,7 +130,7 @@ fn each_witness_reaches_its_site() {
 #[test]
 fn ptxas_accepts_generated_kernels() {
     for seed in seeds(120) {
-        let arch = if seed % 2 == 0 { ptx::Arch::Sm80 } else { ptx::Arch::Sm90 };
+        let arch = ptx::Arch::VARIANTS[seed as usize % ptx::Arch::VARIANTS.len()];
         assemble(&[ptx::emit(&legal(&kernel(&Generator::new(seed).source())), arch).unwrap()]);
     }
 }

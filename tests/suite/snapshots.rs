@@ -58,13 +58,3 @@ fn a_16_bit_atomic_touches_only_its_own_bytes() {
     snapshot("atomic_16_ptx", &ptx::module(&entry));
     assemble(&entry);
 }
-
-#[test]
-fn registers_are_capped_only_where_two_blocks_fit() {
-    let is_capped = |name: &str, arch| {
-        let proved = legal(&kernel(&std::fs::read_to_string(format!("examples/{name}.tile")).unwrap()));
-        ptx::module(&[ptx::emit(&proved, arch).unwrap()]).contains(".minnctapersm 2")
-    };
-    assert!(is_capped("gemm_mma", ptx::Arch::Sm90));
-    assert!(!is_capped("gemm_mma", ptx::Arch::Sm80) && !is_capped("gemm", ptx::Arch::Sm90));
-}

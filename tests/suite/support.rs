@@ -56,12 +56,19 @@ pub fn tool(name: &str) -> Command {
 }
 
 pub fn assemble(entries: &[ptx::Entry]) {
+    ptxas(entries, &["-O0"]);
+}
+
+/// Gives what it prints.
+pub fn ptxas(entries: &[ptx::Entry], options: &[&str]) -> String {
     let folder = tempfile::tempdir().unwrap();
     let (text, path) = (ptx::module(entries), folder.path().join("kernel.ptx"));
     std::fs::write(&path, &text).unwrap();
     let target = entries.iter().map(|entry| entry.target).max().unwrap();
     let output = tool("ptxas")
-        .args(["-O0", "-arch", target, "-o"])
+        .args(["-arch", target])
+        .args(options)
+        .arg("-o")
         .arg(folder.path().join("kernel.cubin"))
         .arg(path)
         .output()
@@ -69,6 +76,7 @@ pub fn assemble(entries: &[ptx::Entry]) {
     let message = String::from_utf8_lossy(&output.stderr);
     let line = message.split("line ").nth(1).and_then(|rest| rest.split(';').next()?.parse::<usize>().ok());
     assert!(output.status.success(), "{message}{:?}", line.and_then(|line| text.lines().nth(line - 1)));
+    message.into()
 }
 
 /// Arguments whose buffers hold `value(buffer, position)`.

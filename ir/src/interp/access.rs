@@ -205,10 +205,11 @@ impl Machine<'_> {
         Ok(())
     }
 
-    pub(super) fn access(&mut self, thread: &mut Thread, access: Access, place: PlaceId) -> Step {
+    pub(super) fn access(&mut self, thread: &mut Thread, expr: ExprId, access: Access, place: PlaceId) -> Step {
         let lanes = self.kernel[place].lanes() as usize;
         let values: SmallVec<[i64; 4]> = thread.pop_many(lanes * access.arity());
-        let target = self.target(thread, place);
+        let mut target = self.target(thread, place);
+        self.note_absence_of_read(thread, expr, &target);
         if let Access::Aligned(bytes) | Access::Misalignment(bytes) = access {
             let excess = self.address(&target).rem_euclid(i64::from(bytes) * 8);
             let elements = excess / i64::from(target.geometry.element.bits());
@@ -216,6 +217,9 @@ impl Machine<'_> {
             return Ok(());
         }
         self.judge_vector(thread, &target)?;
+        if access != Access::Load {
+            self.drop_if_absent(thread, &mut target);
+        }
         for lane in 0..lanes {
             let old = self.read_lane(thread, &target, lane)?;
             thread.stack.push(old);
@@ -234,15 +238,16 @@ impl Machine<'_> {
 
     pub(super) fn store(&mut self, thread: &mut Thread, place: PlaceId) -> Step {
         let values: SmallVec<[i64; 8]> = thread.pop_many(self.kernel[place].lanes() as usize);
-        let target = self.target(thread, place);
+        let mut target = self.target(thread, place);
         self.judge_vector(thread, &target)?;
+        self.drop_if_absent(thread, &mut target);
         values.iter().enumerate().try_for_each(|(lane, &value)| self.write_lane(thread, &target, lane, value))
     }
 
     pub(super) fn transfer(&mut self, thread: &mut Thread, transfer: &Transfer) -> Step {
         let (is_live, take) = (thread.pop() != 0, thread.pop());
         let source = self.target(thread, transfer.source);
-        let destination = self.target(thread, transfer.destination);
+        let mut destination = self.target(thread, transfer.destination);
         let lanes = source.lanes.len();
         let used = if is_live { take.clamp(0, lanes as i64) as usize } else { 0 };
         let mut breach = self.breach(&source, used, &[4, 8, 16]);
@@ -258,6 +263,7 @@ impl Machine<'_> {
         }
         self.judge(thread, &source, breach)?;
         self.judge(thread, &destination, self.breach(&destination, destination.lanes.len(), &[4, 8, 16]))?;
+        self.drop_if_absent(thread, &mut destination);
         let mut values = (0..used).map(|lane| self.read_lane(thread, &source, lane)).collect::<Step<Vec<_>>>()?;
         values.resize(lanes, 0);
         self.write_async(thread, &destination, &recut(&values, source.lane, destination.lane), false)

@@ -1,5 +1,6 @@
 //! Flattens a kernel into code for a stack machine, so that a thread can stop at a barrier and go on later.
 
+use super::Reading;
 use crate::*;
 
 /// Operands are on the stack, lane by lane, the last on top.
@@ -20,7 +21,11 @@ pub(super) enum Instr<'a> {
     /// An integer operator on two scalars, which is most of what runs.
     Int(Binary),
     Apply(ExprId, Op, &'a [ExprId]),
-    Access(Access, PlaceId),
+    Access(ExprId, Access, PlaceId),
+    /// Comes before an operator whose result may be an absent index.
+    PassAbsence(ExprId, Op, &'a [ExprId]),
+    /// Ends an arm of such a lazy operator.
+    PassAbsenceOfArm(ExprId, Option<ExprId>),
     Jump(usize),
     JumpUnless(usize),
     /// A loop's counter, end and step are in three slots from `slot`. Pushes whether a first round runs.
@@ -53,18 +58,25 @@ pub(super) struct Program<'a> {
     pub slots: Vec<usize>,
     pub slot_count: usize,
     next_slot: usize,
+    /// `None` under the raw reading, which stops before any value is absent.
+    pub flow: Option<IndexFlow>,
 }
 
 impl<'a> Program<'a> {
-    pub fn new(kernel: &'a Kernel) -> Self {
+    pub fn new(kernel: &'a Kernel, reading: Reading) -> Self {
+        let flow = (reading != Reading::Raw).then(|| IndexFlow::of(kernel, |_| true));
         let slots = vec![0; kernel.symbols.len()];
-        let mut program = Self { kernel, code: Vec::new(), slots, slot_count: 0, next_slot: 0 };
+        let mut program = Self { kernel, code: Vec::new(), slots, slot_count: 0, next_slot: 0, flow };
         for (symbol, _) in kernel.header().scalar_params() {
             program.allocate(symbol, 1);
         }
         program.block(kernel.body());
         program.code.push(Instr::Return);
         program
+    }
+
+    pub fn carries(&self, expr: ExprId) -> bool {
+        self.flow.as_ref().is_some_and(|flow| flow.carries(expr))
     }
 
     fn allocate(&mut self, symbol: SymbolId, lanes: usize) -> usize {
@@ -136,7 +148,7 @@ impl<'a> Program<'a> {
             Expr::Access(access, place, values) => {
                 self.exprs(kernel[*place].operands());
                 values.iter().for_each(|&value| self.widened(value, ty.lanes));
-                self.code.push(Instr::Access(*access, *place));
+                self.code.push(Instr::Access(expr, *access, *place));
             }
             Expr::Let { symbol, value, body } => {
                 self.bind(*symbol, *value);
@@ -155,9 +167,12 @@ impl<'a> Program<'a> {
                 _ => (Some(operands[1]), Some(operands[2])),
             };
             let arm = |arm: Option<ExprId>, default| {
-                move |this: &mut Self| match arm {
-                    Some(arm) => this.widened(arm, ty.lanes),
-                    None => this.code.push(Instr::Push(default)),
+                move |this: &mut Self| {
+                    match arm {
+                        Some(arm) => this.widened(arm, ty.lanes),
+                        None => this.code.push(Instr::Push(default)),
+                    }
+                    this.code.extend(this.carries(expr).then_some(Instr::PassAbsenceOfArm(expr, arm)));
                 }
             };
             self.expr(operands[0]);
@@ -168,6 +183,9 @@ impl<'a> Program<'a> {
             Op::Mma => operands.iter().zip([8, 4, 4]).for_each(|(&it, lanes)| self.widened(it, lanes)),
             Op::Binary(_) | Op::Compare(_) | Op::Select => operands.iter().for_each(|&it| self.widened(it, ty.lanes)),
             _ => self.exprs(operands.iter().copied()),
+        }
+        if self.carries(expr) && !op.is_collective() {
+            self.code.push(Instr::PassAbsence(expr, op, operands));
         }
         self.code.push(match op {
             Op::Binary(op) if ty == Type::INT => Instr::Int(op),

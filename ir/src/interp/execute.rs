@@ -1,12 +1,13 @@
 //! Runs one thread until it has to wait.
 
 use std::collections::VecDeque;
-
 use std::rc::Rc;
 
 use num_bigint::BigInt;
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::absence::Absence;
 use super::compile::{Instr, Program};
 use super::memory::{Flight, Geometry, Scratch};
 use super::{Fault, FaultKind, Options, Position, Progress, Report};
@@ -31,6 +32,8 @@ pub(super) struct Thread {
     pub pc: usize,
     pub stack: Vec<i64>,
     pub slots: Vec<i64>,
+    /// Of the latest value of each operator and read that the index of a write is computed from.
+    pub absent: FxHashMap<ExprId, Absence>,
     /// By buffer.
     pub geometry: Vec<Option<Rc<Geometry>>>,
     pub local: Vec<Option<Scratch>>,
@@ -120,6 +123,7 @@ impl<'a> Machine<'a> {
             pc: 0,
             stack: Vec::new(),
             slots,
+            absent: FxHashMap::default(),
             geometry: self.roots.clone(),
             local: self.roots.iter().map(|_| None).collect(),
             open_group: Vec::new(),
@@ -200,7 +204,9 @@ impl<'a> Machine<'a> {
                 thread.stack[depth - 2] = op.on_ints(thread.stack[depth - 2], right);
             }
             Instr::Apply(expr, op, operands) => self.apply(thread, expr, op, operands)?,
-            Instr::Access(access, place) => self.access(thread, access, place)?,
+            Instr::Access(expr, access, place) => self.access(thread, expr, access, place)?,
+            Instr::PassAbsence(expr, op, operands) => self.pass_absence(thread, expr, op, operands),
+            Instr::PassAbsenceOfArm(expr, arm) => self.pass_absence_of_arm(thread, expr, arm),
             Instr::Jump(target) => thread.pc = target,
             Instr::JumpUnless(target) => thread.pc = if thread.pop() == 0 { target } else { thread.pc },
             Instr::EnterLoop { slot } => {

@@ -110,8 +110,9 @@ impl Machine<'_> {
         let pending = std::mem::take(&mut self.products);
         for (position, thread) in threads.iter_mut().enumerate() {
             thread.stack.truncate(self.kernel[wgmma.accumulator].subscripts.len());
-            let sums = self.target(thread, wgmma.accumulator);
+            let mut sums = self.target(thread, wgmma.accumulator);
             self.judge(thread, &sums, sums.first_outside())?;
+            self.drop_if_absent(thread, &mut sums);
             for at in 0..sums.lanes.len() {
                 let (row, column) = coordinates(position, at);
                 let products =

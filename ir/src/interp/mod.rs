@@ -3,6 +3,7 @@
 //! It works out what is inside a buffer from concrete addresses, and shares no logic with the prover, which is
 //! tested against it.
 
+mod absence;
 mod access;
 mod compile;
 mod execute;
@@ -18,7 +19,7 @@ use crate::{Arguments, Kernel, Launch, Refusal};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Reading {
-    /// An element outside reads as the fill, and a write to it is dropped.
+    /// An element outside reads as the fill, and a write to it is dropped. So is a write at an absent index.
     #[default]
     Safe,
     /// Stops at the first access that the hardware could not do.
@@ -62,7 +63,7 @@ pub fn run_watched(
     watch: &mut dyn FnMut(Progress),
 ) -> Result<Report, Refusal> {
     let launch = Launch::with_arguments(kernel, arguments)?;
-    let program = compile::Program::new(kernel);
+    let program = compile::Program::new(kernel, options.reading);
     let mut machine = execute::Machine::new(kernel, &program, &launch, arguments, options, watch);
     let [width, height, depth] = launch.grid;
     let outcome = match options.only_block {

@@ -67,6 +67,9 @@ impl Machine<'_> {
             } else {
                 operands.iter().map(|&it| self.kernel.type_of(it).lanes as usize).sum()
             };
+            if self.program.carries(expr) {
+                self.shuffle_absence(warp, takes_part, expr, operands);
+            }
             let operands =
                 warp.iter_mut().map(|thread| takes_part(thread).then(|| thread.pop_many(count))).collect_vec();
             for (lane, thread) in warp.iter_mut().enumerate().filter(|(_, thread)| takes_part(thread)) {

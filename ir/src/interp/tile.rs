@@ -6,9 +6,10 @@ use crate::*;
 impl Machine<'_> {
     pub(super) fn tile(&mut self, thread: &mut Thread, tile: &Tile) -> Step {
         let source = self.target(thread, tile.source);
-        let destination = self.target(thread, tile.destination);
+        let mut destination = self.target(thread, tile.destination);
         self.judge(thread, &source, source.first_outside())?;
         self.judge(thread, &destination, destination.first_outside())?;
+        self.drop_if_absent(thread, &mut destination);
         let values =
             (0..source.lanes.len()).map(|lane| self.read_lane(thread, &source, lane)).collect::<Step<Vec<_>>>()?;
         let Some(operator) = tile.operator() else {

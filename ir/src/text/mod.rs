@@ -1,5 +1,6 @@
 //! The `.tile` text form.
 
+mod comments;
 mod lexer;
 mod parse_expr;
 mod parse_stmt;

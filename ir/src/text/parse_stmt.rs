@@ -13,6 +13,8 @@ impl Parser<'_> {
         let span = self.token.span;
         self.b = Builder::new(self.new_name()?);
         self.b.header.span = span;
+        self.comments_above(span);
+        let mut parts = vec![(HeaderPart::Name, span)];
         self.names.clear();
         self.hidden.clear();
         self.expect("(")?;
@@ -22,20 +24,38 @@ impl Parser<'_> {
         self.b.exprs.reserve(bytes / 4);
         self.b.places.reserve(bytes / 48);
         self.declare_scalar_params();
-        self.b.header.params = self.list(")", Self::param)?;
-        self.expect("grid")?;
-        self.expect("(")?;
-        self.b.header.grid = self.list(")", Self::expr)?;
-        self.expect("block")?;
-        self.expect("(")?;
-        self.b.header.block = self.list(")", Self::count)?;
-        while self.eat("requires") {
-            let condition = self.expr()?;
+        self.b.header.params =
+            self.list(")", |parser| parser.part(HeaderPart::Param(parts.len() - 1), &mut parts, Self::param))?;
+        self.b.header.grid = self.part(HeaderPart::Grid, &mut parts, |parser| parser.sizes("grid", Self::expr))?;
+        self.b.header.block = self.part(HeaderPart::Block, &mut parts, |parser| parser.sizes("block", Self::count))?;
+        while self.token.text == "requires" {
+            let part = HeaderPart::Requires(self.b.header.requires.len());
+            let condition =
+                self.part(part, &mut parts, |parser| parser.expect("requires").and_then(|()| parser.expr()))?;
             self.b.header.requires.push(condition);
         }
-        self.b.header.comments = self.comments_before(self.token.span.start);
+        self.comments_on(&parts);
         self.b.body = self.block()?;
+        self.comment_after_body();
         std::mem::replace(&mut self.b, Builder::new("")).finish_parsed()
+    }
+
+    /// Parses a part of the header, and notes where it is.
+    fn part<T>(
+        &mut self,
+        part: HeaderPart,
+        parts: &mut Vec<(HeaderPart, Span)>,
+        parse: impl FnOnce(&mut Self) -> Result<T>,
+    ) -> Result<T> {
+        let start = self.token.span;
+        parse(self).inspect(|_| parts.push((part, start.to(self.last_span))))
+    }
+
+    /// `word(a, b)`
+    fn sizes<T, C: Default + Extend<T>>(&mut self, word: &str, size: impl FnMut(&mut Self) -> Result<T>) -> Result<C> {
+        self.expect(word)?;
+        self.expect("(")?;
+        self.list(")", size)
     }
 
     /// Looks ahead through the parameters, so that a buffer's shape may use a scalar that follows it.

@@ -1,4 +1,4 @@
-//! The parser's state: its place in the tokens, the names in scope, and the comments.
+//! The parser's state: its place in the tokens, and the names in scope.
 
 use std::str::FromStr;
 
@@ -34,7 +34,7 @@ pub fn parse(source: &str) -> Result<Module> {
         Error::check_limit(kernel.header().span, "the number of expressions", exprs, limits::EXPRESSIONS)?;
         module.kernels.push(kernel);
     }
-    module.comments = parser.comments_before(u32::MAX);
+    module.comments = parser.last_comments();
     Ok(module)
 }
 
@@ -46,12 +46,12 @@ pub(super) enum Named {
 
 pub(super) struct Parser<'a> {
     pub source: &'a str,
-    tokens: Tokens<'a>,
+    pub tokens: Tokens<'a>,
     pub token: Token<'a>,
     pub following: Token<'a>,
     pub last_span: Span,
     /// The end of the last comment that was taken.
-    written_to: u32,
+    pub written_to: u32,
     pub b: Builder,
     pub names: FxHashMap<&'a str, Named>,
     /// What each declaration in the open scopes hides.
@@ -181,35 +181,5 @@ impl<'a> Parser<'a> {
         };
         self.b.span = span;
         Ok((name, self.b.symbol(name, mutable, annotation)))
-    }
-
-    fn next_comment_before(&mut self, end: u32) -> Option<(Span, Name)> {
-        let span = self.tokens.comments.front().copied().filter(|span| span.start < end)?;
-        self.tokens.comments.pop_front();
-        Some((span, self.source[span.range()][2..].trim_end().into()))
-    }
-
-    pub fn comments_before(&mut self, end: u32) -> Vec<Name> {
-        std::iter::from_fn(|| self.next_comment_before(end)).map(|(_, text)| text).collect()
-    }
-
-    /// Keeps the comments and the blank lines that stand before the next token.
-    pub fn trivia(&mut self) {
-        let next = self.token.span.start;
-        self.written_to = self.written_to.max(self.last_span.end);
-        loop {
-            let comment = self.next_comment_before(next);
-            let start = comment.as_ref().map_or(next, |(span, _)| span.start);
-            // A comment from inside the last statement has no gap before it.
-            let gap = self.source.get(self.written_to as usize..start as usize).unwrap_or("");
-            let breaks = gap.matches('\n').count();
-            if breaks > 1 && !self.b.body.is_empty() && (comment.is_some() || self.token.text != "}") {
-                self.b.push(StmtKind::BlankLine);
-            }
-            let Some((span, text)) = comment else { return };
-            let follows_comment = matches!(self.b.body.last(), Some(Stmt { kind: StmtKind::Comment { .. }, .. }));
-            self.b.push(StmtKind::Comment { text, trailing: breaks == 0 && !follows_comment });
-            self.written_to = self.written_to.max(span.end);
-        }
     }
 }

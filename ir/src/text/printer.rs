@@ -26,6 +26,7 @@ impl fmt::Display for Kernel {
             printer.out.reserve(self.exprs.len() * 8);
             printer.header(self.header());
             printer.block(self.body());
+            printer.comments(self.header(), HeaderPart::Body, true);
             printer.text("\n");
         }))
     }
@@ -100,30 +101,54 @@ impl Printer<'_> {
         }
     }
 
+    /// Those at the end of a part's line, or those that have lines of their own before it. Says if there are any.
+    fn comments(&mut self, header: &Header, part: HeaderPart, trailing: bool) -> bool {
+        let all = &header.part_comments;
+        let own = all[all.partition_point(|it| it.part < part)..].iter().take_while(|it| it.part == part);
+        let start = self.out.len();
+        for comment in own.filter(|comment| comment.trailing == trailing) {
+            if trailing { self.text(" ") } else { self.new_line() }.text("//").text(&comment.text);
+        }
+        self.out.len() > start
+    }
+
     fn header(&mut self, header: &Header) {
-        for text in &header.comments {
-            self.text("//").text(text).new_line();
+        for (at, text) in header.comments.iter().enumerate() {
+            self.text("//").text(text).text(if header.blank_lines.binary_search(&at).is_ok() { "\n\n" } else { "\n" });
         }
         let start = self.out.len();
-        for is_broken in [false, true] {
+        let has_comments = header.part_comments.iter().any(|it| (it.part, it.trailing) != (HeaderPart::Body, true));
+        self.signature(header, has_comments);
+        if !has_comments && self.out.len() - start > HEADER_WIDTH {
             self.out.truncate(start);
-            self.text("kernel ").text(&header.name).text("(");
-            let params = header.params.iter().copied();
-            if is_broken {
-                self.column(params, Self::param)
-            } else {
-                self.list(params, Self::param)
-            };
-            self.text(") grid(").exprs(&header.grid).text(") block(");
-            self.list(&header.block, |printer, size| _ = printer.show(size)).text(")");
-            for &condition in &header.requires {
-                self.text(if is_broken { "\n  requires " } else { " requires " }).expr(condition);
-            }
-            self.text(if is_broken && !header.requires.is_empty() { "\n" } else { " " });
-            if self.out.len() - start <= HEADER_WIDTH {
-                break;
-            }
+            self.signature(header, true);
         }
+    }
+
+    /// Broken, it has a line for each parameter and for each `requires`.
+    fn signature(&mut self, header: &Header, is_broken: bool) {
+        self.text("kernel ").text(&header.name).text("(").comments(header, HeaderPart::Name, true);
+        self.indent += 1;
+        for (at, &param) in header.params.iter().enumerate() {
+            self.comments(header, HeaderPart::Param(at), false);
+            if is_broken { self.new_line() } else { self.text(if at == 0 { "" } else { ", " }) }.param(param);
+            self.text(if is_broken { "," } else { "" }).comments(header, HeaderPart::Param(at), true);
+        }
+        self.comments(header, HeaderPart::Grid, false);
+        self.text(if is_broken { "\n" } else { "" }).text(") grid(").exprs(&header.grid).text(")");
+        let ends_line = self.comments(header, HeaderPart::Grid, true) | self.comments(header, HeaderPart::Block, false);
+        if ends_line { self.new_line() } else { self.text(" ") }.text("block(");
+        self.list(&header.block, |printer, size| _ = printer.show(size)).text(")");
+        let mut ends_line = self.comments(header, HeaderPart::Block, true);
+        for (at, &condition) in header.requires.iter().enumerate() {
+            self.comments(header, HeaderPart::Requires(at), false);
+            if is_broken { self.new_line() } else { self.text(" ") }.text("requires ").expr(condition);
+            self.comments(header, HeaderPart::Requires(at), true);
+            ends_line = is_broken;
+        }
+        ends_line |= self.comments(header, HeaderPart::Body, false);
+        self.indent -= 1;
+        self.text(if ends_line { "\n" } else { " " });
     }
 
     fn param(&mut self, param: Param) {

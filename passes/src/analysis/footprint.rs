@@ -17,9 +17,11 @@ pub enum Rule {
     Shape,
     Lower(usize),
     Upper(usize),
-    /// A run is within the flattened extent.
+    /// A run does not begin before its buffer, or an element of a view before a parent.
+    Start,
+    /// A run ends within the flattened extent.
     Extent,
-    /// A view's elements are within its parents.
+    /// A view's elements end within its parents.
     Parent,
     Contiguous,
     Aligned,
@@ -30,7 +32,12 @@ pub enum Rule {
 impl Rule {
     /// Whether breaking it puts an element outside.
     pub fn is_bound(self) -> bool {
-        matches!(self, Self::Shape | Self::Lower(_) | Self::Upper(_) | Self::Extent | Self::Parent)
+        self.is_start() || matches!(self, Self::Shape | Self::Upper(_) | Self::Extent | Self::Parent)
+    }
+
+    /// Whether breaking it puts an element before the first.
+    pub fn is_start(self) -> bool {
+        matches!(self, Self::Lower(_) | Self::Start)
     }
 }
 
@@ -165,7 +172,7 @@ impl Analysis<'_> {
             if let Some(run) = place.run.filter(|_| has_own_extent) {
                 let start = self.range(run.at.start);
                 if start.lo < 0 {
-                    self.require_order(&mut conditions, Rule::Extent, None, first);
+                    self.require_order(&mut conditions, Rule::Start, None, first);
                 }
                 // A run that ends with its first element has nothing to add to the axes.
                 if start.hi > 0 || self.b.bits(place) > element.bits() {
@@ -174,7 +181,7 @@ impl Analysis<'_> {
                 }
             }
             for (first, end, extent) in self.in_parents(place.buffer, first, end) {
-                self.require_order(&mut conditions, Rule::Parent, None, first);
+                self.require_order(&mut conditions, Rule::Start, None, first);
                 self.require_order(&mut conditions, Rule::Parent, Some(end), extent);
             }
         }

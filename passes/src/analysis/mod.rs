@@ -87,6 +87,8 @@ pub struct Analysis<'k> {
     /// In source order.
     pub sites: Vec<Site>,
     pub origins: FxHashMap<Term, Origin>,
+    /// Each `assume`, with the facts before it and its own.
+    assumptions: Vec<(Span, Context, Term)>,
     /// What the contract alone gives.
     pub contract: Context,
     /// Makes [`Self::obligations`] list even what ranges alone decide, for an oracle to check.
@@ -126,6 +128,7 @@ impl<'k> Analysis<'k> {
             prover: Prover::default(),
             sites: Vec::new(),
             origins: FxHashMap::default(),
+            assumptions: Vec::new(),
             contract: Context::default(),
             lists_all: false,
             terms: vec![None; kernel.exprs.len()],
@@ -182,6 +185,15 @@ impl<'k> Analysis<'k> {
                     let goal = self.prover.terms.compare_constant(op, term, end as i64);
                     self.prover.proves(context, goal, Budget::SMALL)
                 })
+    }
+
+    /// The `assume`s that are false wherever they are reached. Whatever follows one is proved, and means nothing.
+    pub fn false_assumes(&mut self) -> Vec<Span> {
+        let prover = &mut self.prover;
+        let mut is_false = |&(_, context, fact): &(Span, Context, Term)| {
+            prover.refutes(context, fact, Budget::FULL) && !prover.proves(context, Term::FALSE, Budget::FULL)
+        };
+        self.assumptions.iter().filter(|assumption| is_false(assumption)).map(|assumption| assumption.0).collect()
     }
 
     pub fn obligations(&mut self, site: Site) -> Vec<Obligation> {

@@ -131,7 +131,10 @@ impl Analysis<'_> {
         match &stmt.kind {
             StmtKind::Let(symbol, _) | StmtKind::Assign(symbol, _) => self.symbols[symbol.index()] = last,
             StmtKind::Store(place, _) => self.site(*place, Usage::Store),
-            StmtKind::Assume(_) => self.learn(last),
+            StmtKind::Assume(_) => {
+                self.assumptions.push((stmt.span, self.here, last));
+                self.learn(last);
+            }
             StmtKind::If(_, then, otherwise) => return self.branch(stmt, last, [then, otherwise]),
             StmtKind::While(_, body) | StmtKind::For(_, body) => self.repeat(stmt, body),
             StmtKind::Return => {

@@ -45,6 +45,8 @@ pub struct Report {
     pub suggestion: Option<Suggestion>,
     /// The places that no launch reaches, though they are under no condition. They are proved, but hardly what their author meant.
     pub unreached: Vec<PlaceId>,
+    /// The `assume`s that cannot hold where they are reached. Every site after one is proved for that reason alone.
+    pub false_assumes: Vec<Span>,
 }
 
 impl Report {
@@ -81,5 +83,6 @@ pub fn check(kernel: &Kernel) -> Result<Report> {
         analysis.sites.iter().zip(&reports).filter(|it| matches!(it.1.verdict, Verdict::Proved)).map(|it| it.0);
     let unreached =
         proved.filter(|site| !site.is_conditional && analysis.prover.proves(site.context, Term::FALSE, Budget::SMALL));
-    Ok(Report { unreached: unreached.map(|site| site.place).collect(), sites: reports, suggestion })
+    let unreached = unreached.map(|site| site.place).collect();
+    Ok(Report { unreached, false_assumes: analysis.false_assumes(), sites: reports, suggestion })
 }

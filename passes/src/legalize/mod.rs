@@ -1,5 +1,6 @@
 //! Rewrites a kernel until a fresh analysis proves every site of it.
 
+mod absent;
 mod accesses;
 mod observe;
 mod plan;
@@ -22,7 +23,7 @@ use rewriter::Rewriter;
 /// After so many rounds, guards spell out every condition that takes a search to prove. Such guards are accepted
 /// with no search, so the rounds end.
 const SEARCHING_ROUNDS: usize = 3;
-const MAX_ROUNDS: usize = 14;
+const MAX_ROUNDS: usize = 15;
 
 /// What becomes of an element that is outside its buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
@@ -67,6 +68,8 @@ pub struct Legalized {
     pub kernel: Proved,
     /// The places of the input that have an element outside in every launch that reaches them.
     pub always_outside: Vec<PlaceId>,
+    /// The input's `assume`s that cannot hold where they are reached. Nothing after one gets a guard.
+    pub false_assumes: Vec<Span>,
     /// With [`Options::count_drops`], how to read the counts.
     pub drops: Option<Drops>,
 }
@@ -74,25 +77,36 @@ pub struct Legalized {
 /// Rewrites each access that is not proved. A kernel that has none comes back unchanged.
 pub fn legalize(kernel: &Kernel, options: Options) -> Result<Legalized> {
     let mut observer = Observer::new(options);
-    let (mut current, mut always_outside) = (Cow::Borrowed(kernel), Vec::new());
-    let mut guard_rounds = 0;
+    let (mut current, mut always_outside, mut false_assumes) = (Cow::Borrowed(kernel), Vec::new(), Vec::new());
+    let (mut guard_rounds, mut may_version) = (0, !observer.wants_elements());
     for round in 0..MAX_ROUNDS {
         let mut analysis = Analysis::new(&current);
         let verdicts = analysis.verdicts()?;
         let open: Vec<Site> =
             analysis.sites.iter().zip(verdicts).filter(|(_, is_proved)| !is_proved).map(|(site, _)| *site).collect();
+        if round == 0 {
+            false_assumes = analysis.false_assumes();
+        }
         if open.is_empty() {
             return Ok(Legalized {
                 kernel: Proved(current.into_owned()),
                 always_outside,
+                false_assumes,
                 drops: observer.into_drops(),
             });
         }
         if round == 0 {
             always_outside.extend(open.iter().filter(|&&site| analysis.is_always_outside(site)).map(|site| site.place));
+            // A trap stops the kernel at the very read that would give an absent index.
+            if options.out_of_bounds == OutOfBounds::Fill
+                && let Some(guarded) = absent::guard_writes(kernel, &open, options.count_drops)?
+            {
+                current = Cow::Owned(guarded);
+                continue;
+            }
         }
-        let may_version = round == 0 && !observer.wants_elements();
-        let rewritten = if let Some(versioned) = may_version.then(|| version::version(&mut analysis, &open)).flatten() {
+        let versioned = std::mem::take(&mut may_version).then(|| version::version(&mut analysis, &open)).flatten();
+        let rewritten = if let Some(versioned) = versioned {
             versioned
         } else if open
             .iter()
