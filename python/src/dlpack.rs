@@ -1,6 +1,7 @@
 //! Reads a DLPack capsule. The tensor is only borrowed, so the capsule still frees it.
 
 use std::ffi::c_void;
+use std::ops::Range;
 
 use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
@@ -29,6 +30,9 @@ struct Versioned {
     tensor: Raw,
 }
 
+/// A write to a copy would be lost.
+const READ_ONLY_OR_COPIED: u64 = 0b11;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device {
     Host,
@@ -44,16 +48,19 @@ pub struct Tensor {
     pub shape: Vec<i64>,
     pub strides: Vec<i64>,
     pub is_read_only: bool,
+    /// The memory that its library says is behind it. PyTorch's can be freed or shrunk under a tensor.
+    storage: Range<u64>,
 }
 
 impl Tensor {
-    pub fn of(capsule: &Bound<PyCapsule>) -> PyResult<Self> {
+    /// `storage` is an address and a size, if they are known.
+    pub fn of(capsule: &Bound<PyCapsule>, storage: Option<(u64, u64)>) -> PyResult<Self> {
         // SAFETY: the protocol says what a capsule of each name points to, which lives as long as the capsule.
         let (raw, is_read_only) = unsafe {
             match capsule.pointer_checked(Some(c"dltensor_versioned")) {
                 Ok(pointer) => {
                     let versioned = pointer.cast::<Versioned>().as_ref();
-                    (&versioned.tensor, versioned.flags & 1 != 0)
+                    (&versioned.tensor, versioned.flags & READ_ONLY_OR_COPIED != 0)
                 }
                 Err(_) => (capsule.pointer_checked(Some(c"dltensor"))?.cast::<Raw>().as_ref(), false),
             }
@@ -86,6 +93,10 @@ impl Tensor {
             strides: list(raw.strides).unwrap_or_else(row_major),
             shape,
             is_read_only,
+            storage: match storage.unwrap_or((raw.data as u64, u64::MAX)) {
+                (0, _) => 0..0,
+                (start, bytes) => start..start.saturating_add(bytes),
+            },
         })
     }
 
@@ -94,6 +105,14 @@ impl Tensor {
         let is_in_order =
             |axis: usize| self.shape[axis] == 1 || self.strides[axis] == self.shape[axis + 1..].iter().product::<i64>();
         self.shape.contains(&0) || (0..self.shape.len()).all(is_in_order)
+    }
+
+    pub fn span(&self) -> Range<u64> {
+        self.address..self.address + self.bytes()
+    }
+
+    pub fn has_memory(&self) -> bool {
+        self.bytes() == 0 || self.storage.start <= self.address && self.span().end <= self.storage.end
     }
 
     /// From its first element to its last.

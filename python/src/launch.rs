@@ -1,7 +1,7 @@
 //! Launches a kernel on tensors, with its contract checked.
 
 use std::collections::hash_map::Entry;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use itertools::Itertools;
 use pyo3::prelude::*;
@@ -10,12 +10,17 @@ use rustc_hash::FxHashMap;
 use tileguard::Proved;
 use tileguard::analysis::Analysis;
 use tileguard::gpu::{self, Gpu, Loaded};
-use tileguard::ir::interp::{self, Reading};
 use tileguard::ir::*;
 
 use crate::dlpack::{Device, Tensor};
 use crate::text::{File, without_colours};
-use crate::{ContractError, DeviceError};
+use crate::{ContractError, DeviceError, host_run};
+
+/// By device and by the kernel's text. None is ever unloaded, since a CUDA graph may have captured it.
+static LOADED: LazyLock<Mutex<FxHashMap<(usize, String), &'static Loaded>>> = LazyLock::new(Mutex::default);
+
+/// A DLPack capsule, with the address and the size of its storage if those are known.
+type Array<'py> = (Bound<'py, PyCapsule>, Option<(u64, u64)>);
 
 #[derive(FromPyObject)]
 enum Given {
@@ -29,16 +34,17 @@ pub struct Launcher {
     kernel: Proved,
     /// By buffer parameter.
     is_written: Vec<bool>,
+    can_trap: bool,
     /// By device.
-    loaded: Mutex<FxHashMap<usize, Loaded>>,
+    loaded: Mutex<FxHashMap<usize, &'static Loaded>>,
 }
 
 #[pymethods]
 impl Launcher {
     #[new]
     fn new(py: Python, text: &str, name: String, on_oob: &str, kernel: Option<&str>) -> PyResult<Self> {
-        py.detach(|| {
-            let file = File::parse(text, name)?;
+        let this = py.detach(|| {
+            let mut file = File::parse(text, name)?;
             let candidates = file.module.kernels.iter().filter(|it| kernel.is_none_or(|wanted| it.name() == wanted));
             let Ok(chosen) = candidates.exactly_one() else {
                 let names = file.module.kernels.iter().map(Kernel::name).join(", ");
@@ -49,18 +55,26 @@ impl Launcher {
             let writes = Analysis::new(chosen).sites.into_iter().filter(|site| site.usage.verb() != "read");
             let written = writes.map(|site| chosen.root(chosen[site.place].buffer)).collect_vec();
             let is_written = chosen.header().buffer_params().map(|id| written.contains(&id)).collect();
-            Ok(Self { kernel: file.legalize(chosen, on_oob)?, file, is_written, loaded: Mutex::default() })
-        })
+            let kernel = file.legalize(&chosen.clone(), on_oob)?;
+            let can_trap = kernel.exprs.iter().any(|(_, node)| matches!(node, Expr::Apply(Op::Trap, _)));
+            Ok(Self { kernel, file, is_written, can_trap, loaded: Mutex::default() })
+        })?;
+        this.file.warn(py).map(|()| this)
     }
 
-    /// The name of each, and whether it is a buffer.
-    fn parameters(&self) -> Vec<(&str, bool)> {
-        self.kernel
-            .header()
-            .params
-            .iter()
-            .map(|&it| (self.kernel.name_of(it), matches!(it, Param::Buffer(_))))
-            .collect()
+    /// The name and the role of each.
+    fn parameters(&self) -> Vec<(&str, &str)> {
+        let role = |param| match param {
+            Param::Scalar(..) => "scalar",
+            Param::Buffer(id) if self.is_written[id.index()] => "written",
+            Param::Buffer(_) => "read",
+        };
+        self.kernel.header().params.iter().map(|&param| (self.kernel.name_of(param), role(param))).collect()
+    }
+
+    /// The error for a complaint about the buffer at this position.
+    fn refusal(&self, buffer: usize, complaint: &str) -> Option<PyErr> {
+        self.kernel.header().buffer_params().nth(buffer).map(|id| self.refused(self.complaint(id, complaint)))
     }
 
     /// A scalar that is left out is read off a tensor. `stream` is a `CUstream`.
@@ -68,18 +82,22 @@ impl Launcher {
         &self,
         py: Python,
         scalars: Vec<Option<Given>>,
-        capsules: Vec<Bound<PyCapsule>>,
+        arrays: Vec<Array>,
         stream: usize,
+        waits: bool,
     ) -> PyResult<()> {
-        let tensors: Vec<Tensor> = capsules.iter().map(Tensor::of).try_collect()?;
+        let tensors: Vec<Tensor> =
+            arrays.iter().map(|(capsule, storage)| Tensor::of(capsule, *storage)).try_collect()?;
         let scalars = self.scalars(scalars, &tensors).map_err(|refusal| self.refused(refusal))?;
         let (launch, device) = self.admit(&scalars, &tensors).map_err(|refusal| self.refused(refusal))?;
         py.detach(|| match device {
-            Device::Cuda(ordinal) => self.on_gpu(ordinal, stream, &scalars, &tensors).map_err(|error| match error {
-                gpu::Error::Kernel(error) => self.file.exception(&error),
-                gpu::Error::Refused(refusal) => self.refused(refusal),
-                other => DeviceError::new_err(other.to_string()),
-            }),
+            Device::Cuda(ordinal) => {
+                self.on_gpu(ordinal, stream, waits, &scalars, &tensors).map_err(|error| match error {
+                    gpu::Error::Kernel(error) => self.file.exception(&error),
+                    gpu::Error::Refused(refusal) => self.refused(refusal),
+                    other => DeviceError::new_err(other.to_string()),
+                })
+            }
             _ => self.interpret(&launch, scalars, &tensors),
         })
     }
@@ -93,6 +111,13 @@ impl Launcher {
     fn refused(&self, refusal: Refusal) -> PyErr {
         let (line, column) = self.file.source.position(refusal.span);
         ContractError::new_err((without_colours(&self.file.source.failure_at(refusal.span, &refusal).0), line, column))
+    }
+
+    fn complaint(&self, buffer: BufferId, complaint: &str) -> Refusal {
+        Refusal {
+            span: self.kernel.buffers.span(buffer),
+            message: format!("`{}` {complaint}", self.kernel[buffer].name),
+        }
     }
 
     fn scalars(&self, given: Vec<Option<Given>>, tensors: &[Tensor]) -> Result<Vec<i64>, Refusal> {
@@ -126,13 +151,13 @@ impl Launcher {
         for (at, (id, layout, tensor)) in
             itertools::izip!(kernel.header().buffer_params(), &launch.layouts, tensors).enumerate()
         {
-            let shares_memory = |other: &Tensor| {
-                tensor.address.max(other.address) < (tensor.address + tensor.bytes()).min(other.address + other.bytes())
-            };
+            let shares_memory =
+                |other: &Tensor| tensor.address.max(other.address) < tensor.span().end.min(other.span().end);
             let complaint = match mismatch(kernel[id].element, layout, tensor) {
                 Some(complaint) => complaint,
                 None if tensor.device == Device::Other => "is neither on the host nor on a CUDA device".into(),
                 None if tensor.device != device => "is on another device than the first tensor".into(),
+                None if !tensor.has_memory() => "has no memory behind its elements".into(),
                 None if !self.is_written[at] => continue,
                 None if tensor.is_read_only => "is written, and its tensor is read-only".into(),
                 None if device == Device::Host && tensors.iter().filter(|it| shares_memory(it)).count() > 1 => {
@@ -140,45 +165,49 @@ impl Launcher {
                 }
                 None => continue,
             };
-            return Err(Refusal {
-                span: kernel.buffers.span(id),
-                message: format!("`{}` {complaint}", kernel[id].name),
-            });
+            return Err(self.complaint(id, &complaint));
         }
         launch.check_memory(kernel, &memory(tensors))?;
         Ok((launch, device))
     }
 
-    fn on_gpu(&self, ordinal: usize, stream: usize, scalars: &[i64], tensors: &[Tensor]) -> Result<(), gpu::Error> {
-        let mut loaded = self.loaded.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let loaded = match loaded.entry(ordinal) {
-            Entry::Occupied(known) => known.into_mut(),
-            Entry::Vacant(place) => place.insert(Gpu::open_device(ordinal)?.load(&self.kernel)?),
-        };
-        // SAFETY: each tensor is memory of this device, and its owner orders what it does with it on the stream.
-        unsafe { loaded.launch_on(stream, scalars, &memory(tensors)) }
+    fn load(&self, ordinal: usize) -> Result<&'static Loaded, gpu::Error> {
+        let mut own = self.loaded.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(loaded) = own.get(&ordinal) {
+            return Ok(loaded);
+        }
+        let loaded =
+            match LOADED.lock().unwrap_or_else(PoisonError::into_inner).entry((ordinal, self.kernel.to_string())) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(place) => {
+                    *place.insert(Box::leak(Box::new(Gpu::open_device(ordinal)?.load(&self.kernel)?)))
+                }
+            };
+        Ok(own.entry(ordinal).or_insert(loaded))
+    }
+
+    fn on_gpu(
+        &self,
+        ordinal: usize,
+        stream: usize,
+        waits: bool,
+        scalars: &[i64],
+        tensors: &[Tensor],
+    ) -> Result<(), gpu::Error> {
+        let loaded = self.load(ordinal)?;
+        // SAFETY: each tensor is memory of this device. Its owner orders its use on the stream, or this call waits.
+        unsafe {
+            loaded.launch_on(stream, scalars, &memory(tensors))?;
+            if waits || self.can_trap { loaded.wait_on(stream) } else { Ok(()) }
+        }
     }
 
     fn interpret(&self, launch: &Launch, scalars: Vec<i64>, tensors: &[Tensor]) -> PyResult<()> {
-        let mut arguments = Arguments { scalars, buffers: Vec::new() };
-        for (id, layout, tensor) in itertools::izip!(self.kernel.header().buffer_params(), &launch.layouts, tensors) {
-            let mut elements = Elements::zeros(self.kernel[id].element, layout.extent as usize);
-            let bytes = elements.bytes_mut();
-            // SAFETY: the contract says that the tensor has so many bytes.
-            unsafe { bytes.as_mut_ptr().copy_from(tensor.address as *const u8, bytes.len()) };
-            arguments.buffers.push(elements);
-        }
-        let report =
-            interp::run(&self.kernel, &mut arguments, Reading::Raw).map_err(|refusal| self.refused(refusal))?;
-        if let Some(fault) = report.fault {
-            return Err(DeviceError::new_err(without_colours(&self.file.source.failure_at(fault.span, &fault).0)));
-        }
-        for (elements, tensor, _) in itertools::izip!(&arguments.buffers, tensors, &self.is_written).filter(|it| *it.2)
-        {
-            // SAFETY: as above, and the tensor is not read-only.
-            unsafe { (tensor.address as *mut u8).copy_from(elements.bytes().as_ptr(), elements.bytes().len()) };
-        }
-        Ok(())
+        // SAFETY: the launch was admitted.
+        let fault = unsafe { host_run::run(&self.kernel, launch, scalars, tensors, &self.is_written) };
+        fault.map_err(|refusal| self.refused(refusal))?.map_or(Ok(()), |fault| {
+            Err(DeviceError::new_err(without_colours(&self.file.source.failure_at(fault.span, &fault).0)))
+        })
     }
 }
 

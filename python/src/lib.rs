@@ -1,6 +1,7 @@
 //! The native part of the Python package. `tileguard/_native.pyi` has its types.
 
 mod dlpack;
+mod host_run;
 mod launch;
 mod program;
 mod text;
@@ -13,6 +14,7 @@ pyo3::import_exception!(tileguard.errors, Error);
 pyo3::import_exception!(tileguard.errors, SourceError);
 pyo3::import_exception!(tileguard.errors, ContractError);
 pyo3::import_exception!(tileguard.errors, DeviceError);
+pyo3::import_exception!(tileguard.errors, UnprovedWarning);
 
 #[pymodule]
 mod _native {

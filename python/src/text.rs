@@ -2,7 +2,6 @@
 
 use std::str::FromStr;
 
-use itertools::Itertools;
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use strum::VariantNames;
@@ -11,7 +10,7 @@ use tileguard::ptx::{self, Arch};
 use tileguard::report::{self, Source};
 use tileguard::{Options, Proved};
 
-use crate::SourceError;
+use crate::{SourceError, UnprovedWarning};
 
 pub fn without_colours(text: &str) -> String {
     anstream::adapter::strip_str(text).to_string()
@@ -25,6 +24,8 @@ fn one_of<T: FromStr + VariantNames>(option: &str, name: &str) -> PyResult<T> {
 pub struct File {
     pub source: Source,
     pub module: Module,
+    /// Of the kernels that have been legalized.
+    false_assumes: Vec<ir::Span>,
 }
 
 fn exception(source: &Source, error: &ir::Error) -> PyErr {
@@ -35,17 +36,31 @@ fn exception(source: &Source, error: &ir::Error) -> PyErr {
 impl File {
     pub fn parse(text: &str, name: String) -> PyResult<Self> {
         let source = Source::new(name, text.trim_start_matches('\u{feff}').into());
-        Ok(Self { module: ir::parse(source.text()).map_err(|error| exception(&source, &error))?, source })
+        let module = ir::parse(source.text()).map_err(|error| exception(&source, &error))?;
+        Ok(Self { source, module, false_assumes: Vec::new() })
     }
 
     pub fn exception(&self, error: &ir::Error) -> PyErr {
         exception(&self.source, error)
     }
 
-    pub fn legalize(&self, kernel: &Kernel, on_oob: &str) -> PyResult<Proved> {
-        let legalized =
-            tileguard::legalize(kernel, Options { out_of_bounds: one_of("on_oob", on_oob)?, ..Options::default() });
-        Ok(legalized.map_err(|error| self.exception(&error))?.kernel)
+    pub fn legalize(&mut self, kernel: &Kernel, on_oob: &str) -> PyResult<Proved> {
+        let options = Options { out_of_bounds: one_of("on_oob", on_oob)?, ..Options::default() };
+        let legalized = tileguard::legalize(kernel, options).map_err(|error| self.exception(&error))?;
+        self.false_assumes.extend(legalized.false_assumes);
+        Ok(legalized.kernel)
+    }
+
+    fn legalize_all(&mut self, on_oob: &str) -> PyResult<Vec<Proved>> {
+        self.module.kernels.clone().iter().map(|kernel| self.legalize(kernel, on_oob)).collect()
+    }
+
+    pub fn warn(&self, py: Python) -> PyResult<()> {
+        self.false_assumes.iter().try_for_each(|&span| {
+            let message = without_colours(&report::false_assume(&self.source, span));
+            let arguments = (message, py.get_type::<UnprovedWarning>(), 2);
+            py.import("warnings")?.call_method1("warn", arguments).map(drop)
+        })
     }
 }
 
@@ -66,20 +81,17 @@ pub fn check(py: Python, text: &str, name: String) -> PyResult<(String, String)>
 
 #[pyfunction]
 pub fn legalize(py: Python, text: &str, name: String, on_oob: &str) -> PyResult<String> {
-    py.detach(|| {
-        let file = File::parse(text, name)?;
-        let kernels =
-            file.module.kernels.iter().map(|kernel| file.legalize(kernel, on_oob).map(Kernel::from)).try_collect()?;
-        Ok(Module { kernels, comments: file.module.comments }.to_string())
-    })
+    let mut file = py.detach(|| File::parse(text, name))?;
+    let kernels = py.detach(|| file.legalize_all(on_oob))?.into_iter().map(Kernel::from).collect();
+    file.warn(py)?;
+    Ok(py.detach(|| Module { kernels, comments: file.module.comments }.to_string()))
 }
 
 #[pyfunction]
 pub fn emit(py: Python, text: &str, name: String, on_oob: &str, arch: &str) -> PyResult<String> {
-    let arch: Arch = one_of("arch", arch)?;
-    py.detach(|| {
-        let file = File::parse(text, name)?;
-        let entry = |kernel| ptx::emit(&file.legalize(kernel, on_oob)?, arch).map_err(|error| file.exception(&error));
-        Ok(ptx::module(&file.module.kernels.iter().map(entry).collect::<PyResult<Vec<_>>>()?))
-    })
+    let (arch, mut file): (Arch, _) = (one_of("arch", arch)?, py.detach(|| File::parse(text, name))?);
+    let kernels = py.detach(|| file.legalize_all(on_oob))?;
+    file.warn(py)?;
+    let entries = py.detach(|| kernels.iter().map(|kernel| ptx::emit(kernel, arch)).collect::<ir::Result<Vec<_>>>());
+    Ok(ptx::module(&entries.map_err(|error| file.exception(&error))?))
 }

@@ -29,7 +29,7 @@ class VersionError(Error, ImportError):
 
 
 class UnprovedWarning(UserWarning):
-    """An access stays as it was, though it is not proved."""
+    """An access stays as it was, though it is not proved, or is proved only by an `assume` that cannot hold."""
 
 
 def require_version(compiler: str, found: str, tested: tuple[str, ...]) -> None:

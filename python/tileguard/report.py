@@ -57,8 +57,8 @@ class Report:
 
     @property
     def proved(self) -> bool:
-        """Whether every site is. That says nothing of the operations in `unanalyzed`."""
-        return all(site.verdict == "proved" for site in self.sites)
+        """Whether every site is, and no operation is left unanalyzed."""
+        return not self.unanalyzed and all(site.verdict == "proved" for site in self.sites)
 
     def __str__(self) -> str:
         counts = Counter(site.verdict for site in self.sites)

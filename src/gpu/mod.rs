@@ -1,10 +1,16 @@
 //! Runs kernels through the CUDA driver, which is loaded when it is first needed.
+//!
+//! No call or drop changes the calling thread's current device.
+
+mod current;
 
 use std::ffi::c_void;
 use std::sync::Arc;
 
+use cudarc::driver::sys::CUstreamCaptureStatus::CU_STREAM_CAPTURE_STATUS_NONE;
 use cudarc::driver::sys::{self, CUfunction_attribute, CUresult};
 use cudarc::driver::{CudaContext, CudaFunction, CudaSlice, CudaStream, DevicePtr, DriverError, result};
+use current::{KeepsCurrent, RestoresCurrent};
 use tileguard_ir::{Arguments, Kernel, Launch, Param, Refusal};
 use tileguard_passes::Proved;
 
@@ -42,7 +48,7 @@ impl From<DriverError> for Error {
 
 /// A CUDA device.
 pub struct Gpu {
-    stream: Arc<CudaStream>,
+    stream: KeepsCurrent<Arc<CudaStream>>,
     arch: Arch,
 }
 
@@ -57,11 +63,14 @@ impl Gpu {
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Unavailable("the CUDA driver is not installed".into()));
         }
-        let context = CudaContext::new(ordinal).map_err(|error| Error::Unavailable(format!("{:?}", error.0)))?;
+        let unavailable = |error: DriverError| Error::Unavailable(format!("{:?}", error.0));
+        result::init().map_err(unavailable)?;
+        let _current = RestoresCurrent::new();
+        let context = CudaContext::new(ordinal).map_err(unavailable)?;
         let (major, minor) = context.compute_capability()?;
         let too_old = || Error::Unavailable(format!("the device is sm_{major}{minor}, and sm_80 is needed"));
         let arch = Arch::of_device(major, minor).ok_or_else(too_old)?;
-        Ok(Self { stream: context.default_stream(), arch })
+        Ok(Self { stream: KeepsCurrent::new(context.default_stream()), arch })
     }
 
     /// The stream that kernels are launched on.
@@ -82,22 +91,24 @@ impl Gpu {
     }
 
     fn load_entry(&self, kernel: &Kernel, entry: Entry) -> Result<Loaded, Error> {
+        let _current = RestoresCurrent::new();
         let module = self.stream.context().load_module(ptx::module(std::slice::from_ref(&entry)).into())?;
         let (function, shared_bytes) = (module.load_function(&entry.name)?, entry.dynamic_shared_bytes);
         function.set_attribute(
             CUfunction_attribute::CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
             shared_bytes as i32,
         )?;
-        Ok(Loaded { kernel: kernel.clone(), function, shared_bytes, stream: self.stream.clone() })
+        let (function, stream) = (KeepsCurrent::new(function), KeepsCurrent::new(Arc::clone(&self.stream)));
+        Ok(Loaded { kernel: kernel.clone(), function, shared_bytes, stream })
     }
 }
 
-/// A kernel that is ready to launch.
+/// A kernel that is ready to launch. It has to outlive any CUDA graph that captures a launch of it.
 pub struct Loaded {
     kernel: Kernel,
-    function: CudaFunction,
+    function: KeepsCurrent<CudaFunction>,
     shared_bytes: u32,
-    stream: Arc<CudaStream>,
+    stream: KeepsCurrent<Arc<CudaStream>>,
 }
 
 impl Loaded {
@@ -128,7 +139,7 @@ impl Loaded {
         let values: Vec<u64> = self.kernel.header().params.iter().map(value).collect();
         let mut pointers: Vec<*mut c_void> = values.iter().map(|value| (&raw const *value).cast_mut().cast()).collect();
         let (grid, block) = (launch.grid.into(), self.kernel.header().block_dim().into());
-        self.stream.context().bind_to_thread()?;
+        let _current = self.make_current()?;
         // SAFETY: the contract holds, the driver only reads the values, and the caller answers for the memory.
         Ok(unsafe {
             result::launch_kernel(
@@ -142,12 +153,35 @@ impl Loaded {
         }?)
     }
 
+    /// Waits for the work on a stream, and so reports a trap. On one that is capturing a graph, nothing has run.
+    ///
+    /// # Safety
+    /// The stream must be a `CUstream` of this device.
+    pub unsafe fn wait_on(&self, stream: usize) -> Result<(), Error> {
+        let _current = self.make_current()?;
+        // SAFETY: the caller answers for the stream.
+        unsafe {
+            // The default stream never captures, and asking it fails while another does.
+            if stream == 0 || result::stream::is_capturing(stream as _)? == CU_STREAM_CAPTURE_STATUS_NONE {
+                result::stream::synchronize(stream as _)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn make_current(&self) -> Result<RestoresCurrent, Error> {
+        let current = RestoresCurrent::new();
+        self.stream.context().bind_to_thread()?;
+        Ok(current)
+    }
+
     /// Copies the buffers to the device, runs the kernel and copies them back.
     ///
     /// Each allocation ends where its buffer does, so that `compute-sanitizer` sees any access past it. With
     /// `least_aligned`, each buffer starts at the least aligned address that it may have, as in the interpreter.
     pub fn run(&self, arguments: &mut Arguments, least_aligned: bool) -> Result<(), Error> {
         let launch = Launch::with_arguments(&self.kernel, arguments)?;
+        let _current = self.make_current()?;
         let (mut allocations, mut buffers) = (Vec::new(), Vec::new());
         for (id, elements) in self.kernel.header().buffer_params().zip(&arguments.buffers) {
             let (bytes, align) = (launch.storage_bytes(&self.kernel, id.index()), self.kernel[id].alignment());
