@@ -28,5 +28,7 @@ mod _native {
     use super::triton::Ttir;
 
     #[pymodule_export]
+    const UNDEFINED: &str = tileguard::host::Finding::UNDEFINED;
+    #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -16,8 +16,9 @@ pub type CheckTuple = (usize, usize, i64, Option<u32>);
 type RungTuple = (Vec<CheckTuple>, &'static str, Vec<CheckTuple>, u32);
 /// The guard and the rungs. An operation that is not proved and cannot be rewritten has no rung.
 type PlanTuple = (Vec<CheckTuple>, Vec<RungTuple>);
-/// The open checks, and a counterexample: its inputs, its bound, and that bound's index and size.
-pub type FindingTuple = (Vec<CheckTuple>, Option<(Vec<(String, i64)>, usize, i64, i64)>);
+/// The open checks, a counterexample (its inputs, its bound, and that bound's index and size), and whether it rests on an
+/// operation that may be undefined.
+pub type FindingTuple = (Vec<CheckTuple>, Option<(Vec<(String, i64)>, usize, i64, i64)>, bool);
 /// Which lanes are active, and the role, the index and the size of each bound.
 type OperandTuple = (Option<u32>, Vec<(String, u32, u32)>);
 
@@ -37,8 +38,8 @@ fn checks(checks: &[Check]) -> Vec<CheckTuple> {
     checks.iter().map(tuple).collect()
 }
 
-pub fn finding(Finding { open, counterexample }: Finding) -> FindingTuple {
-    (checks(&open), counterexample.map(|it| (it.inputs, it.bound, it.index, it.size)))
+pub fn finding(Finding { open, counterexample, undefined }: Finding) -> FindingTuple {
+    (checks(&open), counterexample.map(|it| (it.inputs, it.bound, it.index, it.size)), !undefined.is_empty())
 }
 
 fn values(numbers: Vec<u32>) -> Vec<Value> {
@@ -235,7 +236,7 @@ impl Program {
             Decision::Rewrite(host::Plan { guard, rungs, .. }) => {
                 Some((checks(&guard), rungs.iter().map(rung).collect()))
             }
-            Decision::Unproved => Some(PlanTuple::default()),
+            Decision::Unproved | Decision::Define(_) => Some(PlanTuple::default()),
         };
         Ok(self.p().decisions(Effort::Search).map_err(failure)?.into_iter().map(plan).collect())
     }

@@ -152,6 +152,17 @@ def test_pointers_are_followed_through_casts_and_control_flow(steps, wanted):
     assert not HAS_GPU or out.item() == wanted
 
 
+def test_a_divisor_of_zero_gives_a_quotient_of_zero():
+    values, out = normal(128), normal(128)
+    groups = (torch.arange(128, device=DEVICE) % 3).to(torch.uint8)
+    report = check(kernels.grouped, (1,), values, groups, out)
+    assert open_sites(report) == [("read", "values", "unknown")] and "division by 0" in str(report)
+    compiled = launch(safe(kernels.grouped), (1,), values, groups, out)
+    assert "arith.select" in compiled.asm["ttir"]
+    if HAS_GPU:
+        assert torch.equal(out, values[[at % 3 and at // (at % 3) for at in range(128)]])
+
+
 def test_a_pointer_from_nowhere_is_listed_and_warned_of():
     out = torch.ones(1, device=DEVICE)
     table = torch.tensor([out.data_ptr()], device=DEVICE)

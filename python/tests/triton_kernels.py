@@ -89,3 +89,9 @@ def walk(Bytes, Flags, Out, steps):
 @triton.jit
 def indirect(Table, Out):
     tl.store(Out, tl.load(tl.load(Table).to(tl.pointer_type(tl.float32))))
+
+
+@triton.jit
+def grouped(values, groups, out):
+    at = tl.arange(0, 128)
+    tl.store(out + at, tl.load(values + at // tl.load(groups + at).to(tl.int32)))

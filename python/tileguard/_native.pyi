@@ -1,6 +1,7 @@
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
+UNDEFINED: str
 VERSION: str
 
 # An operand, a bound, the test (-1 for the lower end, 0 for the upper, or a multiple), and a corner or None for each lane.
@@ -9,8 +10,9 @@ Check: TypeAlias = tuple[int, int, int, int | None]
 Rung: TypeAlias = tuple[list[Check], str, list[Check], int]
 # The guard and the rungs.
 Plan: TypeAlias = tuple[list[Check], list[Rung]]
-# The open checks, and a counterexample: its inputs, its bound, and that bound's index and size.
-Finding: TypeAlias = tuple[list[Check], tuple[list[tuple[str, int]], int, int, int] | None]
+# The open checks, a counterexample (its inputs, its bound, and that bound's index and size), and whether it rests on an
+# operation that may be undefined.
+Finding: TypeAlias = tuple[list[Check], tuple[list[tuple[str, int]], int, int, int] | None, bool]
 # The wrapped value, the exact value, whether a wrap inside may matter, and the part that has accesses or opaque values.
 Term: TypeAlias = tuple[int | None, int | None, tuple[int, int] | None, Any]
 # Each argument's value or span, and the grid.
@@ -74,5 +76,7 @@ class Ttir:
     unanalyzed: list[tuple[str, tuple[str, int] | None]]
     def __init__(self, text: str) -> None: ...
     def findings(self, names: Sequence[str], known: Known) -> list[Finding]: ...
-    def plan(self, known: Known) -> list[int | None]: ...
-    def masked(self, plan: Sequence[int], spans: Sequence[tuple[Sequence[int], str | None, bool]]) -> str: ...
+    def plan(self, known: Known) -> tuple[list[int | None], list[int]]: ...
+    def masked(
+        self, plan: Sequence[int], undefined: Sequence[int], spans: Sequence[tuple[Sequence[int], str | None, bool]]
+    ) -> str: ...

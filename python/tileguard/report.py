@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from . import _native
+
 if TYPE_CHECKING:
     from ._native import Finding
 
@@ -77,8 +79,9 @@ def site_of(
         side = "before the start" if test == LOWER else "past the end"
         return f"may be {side} of {subject}" if role == "inside" else f"may not be {subject}"
 
-    (checks, example), (file, line) = finding, place or (None, None)
+    (checks, example, is_undefined), (file, line) = finding, place or (None, None)
     doubts = tuple(dict.fromkeys(doubt(position, test) for _, position, test, _ in checks))
+    doubts += (_native.UNDEFINED,) * is_undefined
     if example is None:
         return Site(buffer, access, "unknown" if doubts else "proved", file, line, doubts)
     inputs, position, index, size = example

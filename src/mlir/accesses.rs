@@ -10,11 +10,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Error;
 use super::affine::{map_of, results_of};
-use super::emit::zero_of;
 use super::memrefs::{Bounds, FILL, Leaf, MOST, Memref, Subject};
+use super::ops::zero_of;
 use super::reader::{Reader, Unanalyzed};
-use super::snapshot::{as_result, name_of};
-use super::types::{scalar_bits, shape_of};
+use super::snapshot::{as_result, elements_of, name_of};
+use super::types::{complex_part, element_alignment, scalar_bits, shape_of};
 use crate::host::{Bound, Form, Node, Operand, Operation, Program, Role, Value};
 use crate::ir::{Binary, Compare, Op as Operator};
 use crate::prover::Interval;
@@ -45,6 +45,10 @@ pub enum Kind {
     },
     /// A view goes where its accesses cannot be traced back to it.
     HandOver,
+    /// Only the alignment of an access through a view of bytes. The rest of it follows as an access of its own.
+    Alignment,
+    /// The vector that follows, read as a run across rows. If this is proved, that one stays as it is.
+    Run,
 }
 
 /// What a read gives outside.
@@ -74,6 +78,8 @@ pub struct Access<'c> {
     pub shape: Vec<u32>,
     pub sides: Vec<Side>,
     pub fill: Option<Fill<'c>>,
+    /// Whether its author gave that fill.
+    pub has_declared_fill: bool,
     /// The position of its own padding if that is poison, which is no value to give an element that is outside.
     pub poison: Option<usize>,
     /// For each clamp, its position in `in_bounds`.
@@ -81,6 +87,36 @@ pub struct Access<'c> {
     /// For each axis of a transfer's mask, its axis in the memref and in the vector.
     pub moving: Vec<(usize, usize)>,
     pub leaves: FxHashMap<Value, Leaf<'c>>,
+}
+
+impl Access<'_> {
+    /// The operation, or the `vector.mask` that it is in.
+    pub fn outermost(&self) -> &Op {
+        self.masking.as_ref().unwrap_or(&self.op)
+    }
+
+    /// Whether it is the access itself, and not one more test of it.
+    pub fn is_real(&self) -> bool {
+        !matches!(self.kind, Kind::HandOver | Kind::Alignment | Kind::Run)
+    }
+
+    /// The operands that say where its first side is: the memref, its indices, and the offsets of a gather or a scatter.
+    pub fn address_operands(&self) -> &[Id] {
+        let (op, side) = (&self.op, &self.sides[0]);
+        let first = op.operands.iter().position(|&operand| operand == side.memref).unwrap_or(0);
+        let end = match self.kind {
+            Kind::Copy(_) => first + 1,
+            Kind::Masked { mask, .. } if !op.name.contains("transfer") => mask,
+            _ if op.name.starts_with("affine") => op.operands.len(),
+            _ => first + 1 + side.indices.len(),
+        };
+        &op.operands[first..end]
+    }
+
+    /// Whether it has no form for a misaligned address.
+    pub fn needs_alignment(&self) -> bool {
+        self.masking.is_some() || self.op.name.contains("transfer") || self.op.name.contains("atomic")
+    }
 }
 
 /// A memref under the name that an operation has for it, which may be that of a cast.
@@ -117,7 +153,8 @@ impl<'c> Draft<'c> {
         let is_new = |(it, _): &(Bound, _)| {
             it.role == Role::Aligned || seen.insert((it.index, it.size)) || it.role != Role::Inside
         };
-        let (bounds, subjects) = bounds.into_iter().filter(is_new).unzip();
+        let (bounds, subjects) =
+            bounds.into_iter().filter(is_new).sorted_by_key(|it| it.0.role == Role::Unguardable).unzip();
         self.operation.operands.push(Operand { active, bounds });
         self.access.sides.push(Side { memref: memref.id, verb, indices, subjects });
         for &(value, leaf) in memref.ancestry().flat_map(|it| &it.leaves) {
@@ -135,6 +172,12 @@ fn spread(p: &mut Program, indices: &[Value], lanes: &[Value]) -> Option<Vec<Val
 fn bounds_at(p: &mut Program, memref: &Memref, indices: &[Value]) -> Option<Bounds> {
     let mut bounds = Bounds::new();
     memref.bounds(p, indices, &mut bounds).map(|()| bounds)
+}
+
+/// That the elements of a memref are aligned. `None` if any address will do.
+fn aligned(p: &mut Program, memref: &Memref) -> Option<(Bound, Subject)> {
+    let size = p.int(element_alignment(memref.ty.element).filter(|&bytes| bytes > 1)?);
+    Some((Bound { role: Role::Aligned, index: memref.pointer, size }, Subject::Address(memref.id)))
 }
 
 /// The bounds of so many bytes of a row, which the hardware moves at once.
@@ -161,6 +204,7 @@ impl<'c> Reader<'c, '_> {
             shape: shape.into(),
             sides: Vec::new(),
             fill: None,
+            has_declared_fill: false,
             poison: None,
             clamped: Vec::new(),
             moving: Vec::new(),
@@ -170,29 +214,87 @@ impl<'c> Reader<'c, '_> {
     }
 
     fn finish(&mut self, im: &mut Importer, Draft { access, mut operation }: Draft<'c>) {
-        if access.fill.is_none() && access.sides.iter().any(|side| side.verb != "write") {
+        let needs_fill =
+            !matches!(access.kind, Kind::Alignment) && access.sides.iter().any(|side| side.verb != "write");
+        if needs_fill && access.fill.is_none() {
             operation.form = Form::Fixed;
         }
         im.p.operation(operation);
         self.accesses.push(access);
     }
 
-    /// `None` for elements that have no zero.
-    fn fill(&mut self, op: &Op, memref: &Memref<'c>) -> Option<Fill<'c>> {
-        let (element, stated) = (memref.ty.element, self.attribute(op, FILL).or(memref.fill));
-        if let Some(stated) = stated.filter(|stated| stated.r#type() != element) {
+    /// Gives an access the fill of `memref`, and none if its elements have no zero.
+    fn fill(&mut self, access: &mut Access<'c>, memref: &Memref<'c>) {
+        let (element, stated) = (memref.ty.element, self.attribute(&access.op, FILL).or(memref.fill));
+        let fits = |stated: Attribute<'c>| match complex_part(element) {
+            Some(part) => elements_of(stated).map(|it| it.r#type()).eq([part; 2]),
+            None => stated.r#type() == element,
+        };
+        if let Some(stated) = stated.filter(|&stated| !fits(stated)) {
             let message = format!("`{FILL}` is {stated}, and has to be a constant of the type {element}");
-            self.error.get_or_insert(Error::Invalid { location: self.handle(op).location(), message });
+            self.error.get_or_insert(Error::Invalid { location: self.handle(&access.op).location(), message });
         }
-        stated.or_else(|| zero_of(element)).map(Fill::Constant)
+        (access.fill, access.has_declared_fill) =
+            (stated.or_else(|| zero_of(element)).map(Fill::Constant), stated.is_some());
+    }
+
+    /// Adds the test that the elements of a view of bytes are aligned, unless the operation says what they are.
+    fn require_alignment(&mut self, im: &mut Importer, op: &Op, side: &Side) -> Option<()> {
+        let memref = self.memref(side.memref).filter(|it| it.is_cut_from_bytes() && op.int("alignment").is_none())?;
+        let (mut draft, bound) = (self.draft(im, op, Kind::Alignment, Form::Plain, &[]), aligned(&mut im.p, &memref)?);
+        self.note_affine_indices(&mut draft.access, &side.indices, side.memref);
+        draft.add(&memref, side.verb, side.indices.clone(), None, vec![bound]);
+        self.finish(im, draft);
+        Some(())
+    }
+
+    fn note_affine_indices(&self, access: &mut Access<'c>, indices: &[Value], memref: Id) {
+        let Some(map) = self.attribute(&access.op, "map").and_then(map_of) else { return };
+        let first = access.op.operands.iter().rposition(|&operand| operand == memref).map_or(0, |at| at + 1);
+        for (at, &index) in indices.iter().enumerate() {
+            access.leaves.entry(index).or_insert(Leaf::Affine(map.sub_map(&[at]), first));
+        }
+    }
+
+    /// The bounds of a vector along the last axes. One along the last alone may go on across rows, if that is meant.
+    fn vector_bounds(
+        &mut self,
+        im: &mut Importer,
+        draft: &Draft<'c>,
+        memref: &Named<'c>,
+        indices: &[Value],
+        active: Option<Value>,
+    ) -> Option<Bounds> {
+        let (lanes, mut as_run) = (&draft.operation.lanes, Bounds::new());
+        if let [lane] = lanes[..]
+            && im.p.varies(lane)
+            && indices.len() > 1
+            && memref.has_rows(&im.p)
+        {
+            if memref.is_walked_flat(&im.p, indices) {
+                return memref.run_bounds(&mut im.p, indices, lane, &mut as_run).map(|()| as_run);
+            }
+            if memref.is_contiguous && memref.run_bounds(&mut im.p, indices, lane, &mut as_run).is_some() {
+                let mut run = self.draft(im, &draft.access.op, Kind::Run, Form::Fixed, &draft.access.shape);
+                run.add(memref, "read", indices.into(), active, as_run);
+                self.finish(im, run);
+            }
+        }
+        let each = spread(&mut im.p, indices, lanes)?;
+        bounds_at(&mut im.p, memref, &each)
     }
 
     /// Takes the operand at `position` for the fill.
     fn pad(&mut self, access: &mut Access<'c>, memref: &Memref<'c>, position: usize) {
         let padding = access.op.operands[position];
         let is_poison = as_result(self.value(padding)).is_some_and(|it| name_of(it.owner()) == "ub.poison");
-        let constant = is_poison.then(|| self.fill(&access.op, memref)).flatten();
-        (access.fill, access.poison) = (constant.or(Some(Fill::Padding(padding))), constant.map(|_| position));
+        if is_poison {
+            self.fill(access, memref);
+        }
+        match access.fill {
+            Some(_) => access.poison = Some(position),
+            None => (access.fill, access.has_declared_fill) = (Some(Fill::Padding(padding)), true),
+        }
     }
 
     /// `None` if it is no access, or one that cannot be described.
@@ -211,6 +313,10 @@ impl<'c> Reader<'c, '_> {
             "nvgpu.ldmatrix" => self.matrices(im, op),
             _ => None,
         }?;
+        // These have an alignment of their own among their bounds.
+        if !op.name.starts_with("nvgpu") {
+            self.require_alignment(im, op, &draft.access.sides[0]);
+        }
         self.finish(im, draft);
         if op.name.ends_with(".store") {
             self.hand_over(im, op, op.operands[0]);
@@ -227,14 +333,10 @@ impl<'c> Reader<'c, '_> {
             false => self.draft(im, op, Kind::Vector, Form::Plain, &shape_of(moved)?),
         };
         let indices = self.mapped(im, op, "map", operands).unwrap_or_else(|| im.get_all(operands));
-        if let Some(map) = self.attribute(op, "map").and_then(map_of) {
-            for (at, &index) in indices.iter().enumerate() {
-                draft.access.leaves.entry(index).or_insert(Leaf::Affine(map.sub_map(&[at]), position + 1));
-            }
-        }
-        let each = spread(&mut im.p, &indices, &draft.operation.lanes)?;
-        draft.add(&memref, verb, indices, None, bounds_at(&mut im.p, &memref, &each)?);
-        draft.access.fill = self.fill(op, &memref);
+        self.note_affine_indices(&mut draft.access, &indices, memref.id);
+        let bounds = self.vector_bounds(im, &draft, &memref, &indices, None)?;
+        draft.add(&memref, verb, indices, None, bounds);
+        self.fill(&mut draft.access, &memref);
         Some(draft)
     }
 
@@ -250,25 +352,20 @@ impl<'c> Reader<'c, '_> {
         let shape = shape_of(self.type_of(op.operands[mask])).filter(|_| memref.has_rows(&im.p))?;
         let mut draft = self.draft(im, op, Kind::Masked { mask, has_mask: true }, Form::Masked, &shape);
         let (indices, mut bounds) = (im.get_all(&op.operands[1..=memref.sizes.len()]), Bounds::new());
+        let active = self.active(im, Some(op.operands[mask]));
         if op.name.contains("masked") {
-            let each = spread(&mut im.p, &indices, &draft.operation.lanes)?;
-            memref.bounds(&mut im.p, &each, &mut bounds)?;
+            bounds = self.vector_bounds(im, &draft, &memref, &indices, active)?;
         } else {
             im.types[op.operands[mask - 1]].bits.filter(|&bits| bits > 1)?;
             let offset = im.get(op.operands[mask - 1]);
             draft.access.leaves.entry(offset).or_insert(Leaf::Ssa(op.operands[mask - 1]));
-            // The vectorizer gathers by row-major positions from the first element.
-            if memref.is_contiguous && indices.len() > 1 && indices.iter().all(|&it| im.p.as_constant(it) == Some(0)) {
-                memref.flat_bounds(&mut im.p, offset, &mut bounds)?;
-            } else {
-                let each = spread(&mut im.p, &indices, &[offset])?;
-                memref.bounds(&mut im.p, &each, &mut bounds)?;
-            }
+            memref.run_bounds(&mut im.p, &indices, offset, &mut bounds)?;
         }
-        draft.add(&memref, verb, indices, self.active(im, Some(op.operands[mask])), bounds);
+        draft.add(&memref, verb, indices, active, bounds);
         match &self.masking {
             Some(masking) => {
                 let own = masking.operands.get(1).map(|&it| Fill::Padding(it));
+                draft.access.has_declared_fill = own.is_some();
                 draft.access.fill = own.or(zero_of(memref.ty.element).map(Fill::Constant));
             }
             None if verb == "read" => self.pad(&mut draft.access, &memref, mask + 1),
@@ -331,7 +428,8 @@ impl<'c> Reader<'c, '_> {
             draft.add(memref, verb, lanes.clone(), None, bounds_at(&mut im.p, memref, &lanes)?);
             Some(())
         });
-        (draft.operation.lanes, draft.access.fill) = (lanes, self.fill(op, &from));
+        draft.operation.lanes = lanes;
+        self.fill(&mut draft.access, &from);
         let described = described.map(|()| self.finish(im, draft));
         sizes.iter().for_each(|_| im.p.close());
         described
@@ -341,10 +439,13 @@ impl<'c> Reader<'c, '_> {
         let (to, from) = (self.memref(op.segment(0)[0])?, self.memref(op.segment(2)[0])?);
         let (count, take) = (op.int("dstElements")? as u32, op.segment(4).first().map(|&id| im.get(id)));
         let element_bytes = scalar_bits(to.ty.element).filter(|bits| bits % 8 == 0)? / 8;
-        let (fill, bytes) = (self.fill(op, &from), count * element_bytes);
-        let zero_fills = matches!(fill, Some(Fill::Constant(fill)) if Some(fill) == zero_of(from.ty.element));
-        let least_bytes = if take.is_some() { bytes } else { element_bytes.max(4) };
-        let mut draft = self.draft(im, op, Kind::Async { count }, Form::Async { zero_fills, least_bytes }, &[count]);
+        let bytes = count * element_bytes;
+        let mut draft = self.draft(im, op, Kind::Async { count }, Form::Fixed, &[count]);
+        self.fill(&mut draft.access, &from);
+        let zero_fills =
+            matches!(draft.access.fill, Some(Fill::Constant(fill)) if Some(fill) == zero_of(from.ty.element));
+        draft.operation.form =
+            Form::Async { zero_fills, least_bytes: if take.is_some() { bytes } else { element_bytes.max(4) } };
         let ([to_indices, from_indices], lane) =
             ([1, 3].map(|at| im.get_all(op.segment(at))), draft.operation.lanes[0]);
         let p = &mut im.p;
@@ -363,7 +464,6 @@ impl<'c> Reader<'c, '_> {
         }
         draft.add(&to, "write", to_indices, None, to_bounds);
         draft.add(&from, "read", from_indices, active.flatten(), from_bounds);
-        draft.access.fill = fill;
         Some(draft)
     }
 
@@ -375,7 +475,7 @@ impl<'c> Reader<'c, '_> {
         let indices = im.get_all(&op.operands[1..]);
         let bounds = row_bounds(&mut im.p, &memref, &indices, draft.operation.lanes[0], ROW_BYTES)?;
         draft.add(&memref, "read", indices, None, bounds);
-        draft.access.fill = self.fill(op, &memref);
+        self.fill(&mut draft.access, &memref);
         Some(draft)
     }
 
@@ -394,7 +494,8 @@ impl<'c> Reader<'c, '_> {
         };
         let indices = memref.sizes.iter().enumerate().map(index).collect_vec();
         match bounds_at(&mut im.p, &memref, &indices).filter(|_| !memref.belies_type()) {
-            Some(bounds) => {
+            Some(mut bounds) => {
+                bounds.extend(memref.is_cut_from_bytes().then(|| aligned(&mut im.p, &memref)).flatten());
                 draft.add(&memref, "view", indices, Some(im.p.all(tests)), bounds);
                 self.finish(im, draft);
             }

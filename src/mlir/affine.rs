@@ -3,6 +3,7 @@
 use melior::ir::attribute::AttributeLike;
 use melior::ir::*;
 use mlir_sys::*;
+use rustc_hash::FxHashMap;
 
 use super::reader::Reader;
 use crate::host::{Program, Value};
@@ -18,31 +19,60 @@ pub fn results_of<'c>(map: AffineMap<'c>) -> impl Iterator<Item = AffineExpr<'c>
     (0..map.result_count()).flat_map(move |at| map.result(at))
 }
 
-/// `operands` has the dimensions, and from `first_symbol` on the symbols.
-fn evaluate(p: &mut Program, expr: AffineExpr, operands: &[Value], first_symbol: usize) -> Value {
-    let op = match expr {
-        _ if expr.is_constant() => return p.int(expr.constant_value()),
-        _ if expr.is_dim() => return operands[expr.dim_position()],
-        _ if expr.is_symbol() => return operands[first_symbol + expr.symbol_position()],
-        _ if expr.is_add() => Binary::Add,
-        _ if expr.is_mul() => Binary::Mul,
-        _ if expr.is_mod() => Binary::Rem,
-        _ if expr.is_floor_div() => Binary::Div,
-        _ => Binary::CeilDiv,
-    };
-    let [a, b] = [expr.lhs(), expr.rhs()].map(|side| deep(|| evaluate(p, side, operands, first_symbol)));
-    p.binary(op, a, b)
+/// How to work out a divisor that has to be positive.
+pub enum Divisor<'c> {
+    Ssa(Id),
+    /// An expression of these operands, of which so many are dimensions.
+    Affine(AffineExpr<'c>, Vec<Id>, usize),
 }
+
+/// By the handle of their operation.
+pub type Divisors<'c> = FxHashMap<usize, Vec<Divisor<'c>>>;
 
 fn extreme(p: &mut Program, op: Binary, values: &[Value]) -> Option<Value> {
     values.iter().copied().reduce(|a, b| p.binary(op, a, b))
 }
 
-impl Reader<'_, '_> {
+impl<'c> Reader<'c, '_> {
+    /// `operands` has the dimensions, and from `dims` on the symbols.
+    fn evaluate(&mut self, im: &mut Importer, op: &Op, expr: AffineExpr<'c>, operands: &[Id], dims: usize) -> Value {
+        let binary = match expr {
+            _ if expr.is_constant() => return im.p.int(expr.constant_value()),
+            _ if expr.is_dim() => return im.get(operands[expr.dim_position()]),
+            _ if expr.is_symbol() => return im.get(operands[dims + expr.symbol_position()]),
+            _ if expr.is_add() => Binary::Add,
+            _ if expr.is_mul() => Binary::Mul,
+            _ if expr.is_mod() => Binary::Rem,
+            _ if expr.is_floor_div() => Binary::Div,
+            _ => Binary::CeilDiv,
+        };
+        let [a, b] = [expr.lhs(), expr.rhs()].map(|side| deep(|| self.evaluate(im, op, side, operands, dims)));
+        match binary.is_ring() {
+            true => im.p.binary(binary, a, b),
+            false => self.divide(im, op, binary, [a, b], || Some(Divisor::Affine(expr.rhs(), operands.into(), dims))),
+        }
+    }
+
+    /// `affine` leaves a division undefined unless its divisor is positive.
+    fn divide(
+        &mut self,
+        im: &mut Importer,
+        op: &Op,
+        binary: Binary,
+        [a, b]: [Value; 2],
+        divisor: impl FnOnce() -> Option<Divisor<'c>>,
+    ) -> Value {
+        let (is_positive, result) = (im.p.compare_int(Compare::Gt, b, 0), im.p.binary(binary, a, b));
+        if im.p.as_constant(is_positive) != Some(1) {
+            self.divisors.entry(op.handle).or_default().extend(divisor());
+        }
+        im.p.defined_if(op.handle, is_positive, result)
+    }
+
     /// The results of the map in an attribute.
-    pub fn mapped(&self, im: &mut Importer, op: &Op, attribute: &str, operands: &[Id]) -> Option<Vec<Value>> {
-        let (map, operands) = (map_of(self.attribute(op, attribute)?)?, im.get_all(operands));
-        Some(results_of(map).map(|expr| evaluate(&mut im.p, expr, &operands, map.dim_count())).collect())
+    pub fn mapped(&mut self, im: &mut Importer, op: &Op, attribute: &str, operands: &[Id]) -> Option<Vec<Value>> {
+        let map = map_of(self.attribute(op, attribute)?)?;
+        Some(results_of(map).map(|expr| self.evaluate(im, op, expr, operands, map.dim_count())).collect())
     }
 
     pub fn affine(&mut self, im: &mut Importer, op: &Op, name: &str) -> Option<()> {
@@ -79,9 +109,10 @@ impl Reader<'_, '_> {
             "delinearize_index" => {
                 let (mut rest, sizes) = (im.get(op.operands[0]), im.mixed(op, "static_basis", &op.operands[1..]));
                 for (&result, &size) in op.results[1..].iter().rev().zip(sizes.iter().rev()) {
-                    let position = im.p.binary(Binary::Rem, rest, size);
+                    let operand = op.operands[1..].iter().copied().find(|&id| im.get(id) == size);
+                    let position = self.divide(im, op, Binary::Rem, [rest, size], || operand.map(Divisor::Ssa));
                     im.set(result, position);
-                    rest = im.p.binary(Binary::Div, rest, size);
+                    rest = self.divide(im, op, Binary::Div, [rest, size], || None);
                 }
                 im.set(op.results[0], rest);
             }
@@ -91,15 +122,14 @@ impl Reader<'_, '_> {
     }
 
     /// One bound for each counter of an `affine.parallel`.
-    fn grouped(&self, im: &mut Importer, op: &Op, side: &str, skipped: usize, pick: Binary) -> Option<Vec<Value>> {
+    fn grouped(&mut self, im: &mut Importer, op: &Op, side: &str, skipped: usize, pick: Binary) -> Option<Vec<Value>> {
         let mut results = &self.mapped(im, op, &format!("{side}Map"), &op.operands[skipped..])?[..];
         let group = |&count: &i64| extreme(&mut im.p, pick, results.split_off(..count as usize)?);
         op.ints(&format!("{side}Groups"))?.iter().map(group).collect()
     }
 
-    fn membership(&self, im: &mut Importer, op: &Op) -> Option<Value> {
-        let (set, operands) =
-            (self.attribute(op, "condition").filter(|it| it.is_integer_set())?, im.get_all(&op.operands));
+    fn membership(&mut self, im: &mut Importer, op: &Op) -> Option<Value> {
+        let set = self.attribute(op, "condition").filter(|it| it.is_integer_set())?;
         // SAFETY: it is a set, and each position is that of one of its constraints.
         let (constraints, dims) = unsafe {
             let set = mlirIntegerSetAttrGetValue(set.to_raw());
@@ -112,7 +142,7 @@ impl Reader<'_, '_> {
             )
         };
         let test = |(expr, is_equality)| {
-            let value = evaluate(&mut im.p, expr, &operands, dims as usize);
+            let value = self.evaluate(im, op, expr, &op.operands, dims as usize);
             im.p.compare_int(if is_equality { Compare::Eq } else { Compare::Ge }, value, 0)
         };
         let tests: Vec<Value> = constraints.into_iter().map(test).collect();

@@ -1,133 +1,61 @@
-//! Adds operations to a block: plain ones, branches, loops, and the values and checks of a plan.
+//! Writes the branches, loops, values and checks of a plan.
+
+use std::ops::{Deref, DerefMut};
 
 use itertools::Itertools;
 use melior::Context;
-use melior::ir::attribute::{AttributeLike, DenseElementsAttribute};
-use melior::ir::operation::{OperationBuilder, OperationLike, OperationMutLike};
-use melior::ir::r#type::IntegerType;
+use melior::ir::attribute::DenseElementsAttribute;
+use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 use rustc_hash::FxHashMap;
 
 use super::accesses::Access;
 use super::memrefs::Leaf;
-use super::snapshot::{Handle, Snapshot, Ssa};
-use super::types::{integer_bits, lane_type, shape_of, sizes_of, vector_of};
+use super::ops::{Ops, Written, editable};
+use super::reader::Reading;
+use super::snapshot::{Snapshot, Ssa};
+use super::types::{lane_type, sizes_of, vector_of};
 use crate::host::{self, At, Check, Node, Program, Test};
 use crate::ir::{Binary, Compare, Op, deep};
 
-/// A failure is a fault of the adapter.
-pub type Written<T> = Result<T, String>;
-
-/// The zero of a type that `arith.constant` can make.
-pub fn zero_of(ty: Type) -> Option<Attribute> {
-    let lane = lane_type(ty);
-    let zero = if lane.is_float() { "0.0" } else { integer_bits(lane).map(|_| "0")? };
-    let text = if ty.is_vector() { format!("dense<{zero}> : {ty}") } else { format!("{zero} : {ty}") };
-    let context = ty.context();
-    // SAFETY: the reference points into `context`, and is not kept.
-    shape_of(ty).and_then(|_| Attribute::parse(unsafe { context.to_ref() }, &text))
-}
-
 pub struct Emitter<'c, 'a> {
-    pub context: &'c Context,
+    pub ops: Ops<'c>,
     pub snapshot: &'a Snapshot<'c>,
     pub program: &'a mut Program,
     pub access: &'a Access<'c>,
     /// The position of the access in the program.
     pub at: usize,
-    pub location: Location<'c>,
-    /// New operations go before this one.
-    pub before: Handle<'c>,
     /// What has been written that is still in scope, as a scalar or as a vector of the mask's shape.
     pub written: FxHashMap<(host::Value, bool), Ssa<'c>>,
 }
 
-impl<'c> Emitter<'c, '_> {
-    pub fn index(&self) -> Type<'c> {
-        Type::index(self.context)
-    }
+impl<'c> Deref for Emitter<'c, '_> {
+    type Target = Ops<'c>;
 
-    pub fn integer(&self, bits: u32) -> Type<'c> {
-        IntegerType::new(self.context, bits).into()
+    fn deref(&self) -> &Ops<'c> {
+        &self.ops
     }
+}
 
-    pub fn parse(&self, text: &str) -> Written<Attribute<'c>> {
-        Attribute::parse(self.context, text).ok_or_else(|| format!("`{text}` is no attribute"))
+impl DerefMut for Emitter<'_, '_> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.ops
     }
+}
 
-    pub fn insert(&mut self, op: Operation<'c>) -> Written<Handle<'c>> {
-        let block = OperationLike::block(&self.before).ok_or("an access is in no block")?;
-        Ok(BlockLike::insert_operation_before(&block, self.before, op))
-    }
-
-    fn builder(&self, name: &str, operands: &[Ssa<'c>], results: &[Type<'c>]) -> OperationBuilder<'c> {
-        OperationBuilder::new(name, self.location).add_operands(operands).add_results(results)
-    }
-
-    fn build(&mut self, builder: OperationBuilder<'c>) -> Written<Vec<Ssa<'c>>> {
-        Ok(results_of(self.insert(builder.build().map_err(|error| error.to_string())?)?))
-    }
-
-    pub fn op_with(
-        &mut self,
-        name: &str,
-        operands: &[Ssa<'c>],
-        results: &[Type<'c>],
-        attributes: &[(&str, Attribute<'c>)],
-    ) -> Written<Vec<Ssa<'c>>> {
-        let attributes =
-            attributes.iter().map(|&(name, value)| (Identifier::new(self.context, name), value)).collect_vec();
-        self.build(self.builder(name, operands, results).add_attributes(&attributes))
-    }
-
-    /// An operation with one result and no attributes.
-    pub fn op(&mut self, name: &str, operands: &[Ssa<'c>], result: Type<'c>) -> Written<Ssa<'c>> {
-        Ok(self.op_with(name, operands, &[result], &[])?[0])
-    }
-
-    /// An operation of `arith` whose result is like its last operand.
-    pub fn arith(&mut self, name: &str, operands: &[Ssa<'c>]) -> Written<Ssa<'c>> {
-        self.op(&format!("arith.{name}"), operands, operands[operands.len() - 1].r#type())
-    }
-
-    /// `value` in each lane of `ty`.
-    pub fn constant(&mut self, value: Attribute<'c>, ty: Type<'c>) -> Written<Ssa<'c>> {
-        let value = if value.r#type() == ty { value } else { DenseElementsAttribute::splat(ty, value).into() };
-        Ok(self.op_with("arith.constant", &[], &[ty], &[("value", value)])?[0])
-    }
-
-    pub fn number(&mut self, value: i64, ty: Type<'c>) -> Written<Ssa<'c>> {
-        self.constant(attribute::IntegerAttribute::new(ty, value).into(), ty)
+impl<'c, 'a> Emitter<'c, 'a> {
+    /// Writes before the access at this position.
+    pub fn new(context: &'c Context, reading: &'a mut Reading<'c>, at: usize) -> Self {
+        let Reading { snapshot, program, accesses, .. } = reading;
+        let (access, written) = (&accesses[at], FxHashMap::default());
+        let (location, before) = (snapshot.ops[access.op.handle].location(), snapshot.ops[access.outermost().handle]);
+        Self { ops: Ops { context, location, before }, snapshot, program, access, at, written }
     }
 
     /// A constant `index`.
     pub fn int(&mut self, value: i64) -> Written<Ssa<'c>> {
         let value = self.program.int(value);
         self.scalar(value)
-    }
-
-    /// `value`, or a vector of it, as `ty` is.
-    pub fn broadcast(&mut self, value: Ssa<'c>, ty: Type<'c>) -> Written<Ssa<'c>> {
-        if value.r#type() == ty { Ok(value) } else { self.op("vector.broadcast", &[value], ty) }
-    }
-
-    fn like(&self, model: Ssa<'c>, lane: Type<'c>) -> Type<'c> {
-        shape_of(model.r#type()).filter(|_| model.r#type().is_vector()).map_or(lane, |shape| vector_of(&shape, lane))
-    }
-
-    pub fn compare(&mut self, op: Compare, a: Ssa<'c>, b: Ssa<'c>) -> Written<Ssa<'c>> {
-        let order = [Compare::Eq, Compare::Ne, Compare::Lt, Compare::Le, Compare::Gt, Compare::Ge];
-        let number = order.iter().position(|&other| other == op).unwrap_or(0) as i64;
-        let predicate = attribute::IntegerAttribute::new(self.integer(64), number).into();
-        Ok(self.op_with("arith.cmpi", &[a, b], &[self.like(a, self.integer(1))], &[("predicate", predicate)])?[0])
-    }
-
-    pub fn cast(&mut self, value: Ssa<'c>, lane: Type<'c>) -> Written<Ssa<'c>> {
-        if lane_type(value.r#type()) == lane {
-            Ok(value)
-        } else {
-            self.op("arith.index_cast", &[value], self.like(value, lane))
-        }
     }
 
     /// A region of one block, which yields what `fill` gives.
@@ -276,9 +204,7 @@ impl<'c> Emitter<'c, '_> {
             Leaf::SharedBytes => self.op("nvvm.read.ptx.sreg.dynamic.smem.size", &[], self.integer(32))?,
             Leaf::Affine(map, first) => {
                 let operands = self.access.op.operands[first..].iter().map(|&id| values[id]).collect_vec();
-                // SAFETY: any map makes an attribute.
-                let map = unsafe { Attribute::from_raw(mlir_sys::mlirAffineMapAttrGet(map.to_raw())) };
-                self.op_with("affine.apply", &operands, &[index], &[("map", map)])?[0]
+                self.affine_apply(map, &operands)?
             }
         };
         self.cast(value, index)
@@ -318,13 +244,4 @@ impl<'c> Emitter<'c, '_> {
         })?;
         narrowed.map_or_else(|| self.constant(self.parse("true")?, ty), Ok)
     }
-}
-
-pub fn results_of(op: Handle) -> Vec<Ssa> {
-    OperationLike::results(&op).map(Into::into).collect()
-}
-
-pub fn editable<'c>(op: Handle<'c>) -> operation::OperationRefMut<'c, 'c> {
-    // SAFETY: the pass has the function to itself, and holds no reference into the operation.
-    unsafe { operation::OperationRefMut::from_raw(op.to_raw()) }
 }

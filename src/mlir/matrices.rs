@@ -2,7 +2,8 @@
 
 use melior::ir::*;
 
-use super::emit::{Emitter, Written};
+use super::emit::Emitter;
+use super::ops::Written;
 use super::snapshot::Ssa;
 use super::types::{lane_type, vector_of};
 use crate::host::Check;

@@ -7,15 +7,18 @@ use melior::ir::*;
 
 use super::reader::Reader;
 use super::snapshot::{as_result, int_of};
-use super::types::{MemrefType, element_bytes};
-use crate::host::{Bound, Program, Value};
-use crate::ir::{Binary, Compare, deep, limits};
+use super::types::{MemrefType, element_alignment, element_bytes, lane_type};
+use crate::host::{Bound, Node, Program, Role, Value};
+use crate::ir::{self, Binary, Compare, deep, limits};
 use crate::prover::Interval;
 use crate::ssa::{Id, Importer, Op};
 
 pub const FILL: &str = "tileguard.fill";
 /// No size, stride or offset reaches this.
 pub const MOST: i128 = limits::BUFFER_BYTES as i128 - 1;
+
+/// The steps that upstream's lowering puts after a division, to round it down, and a few more.
+const MAX_PATTERN_DEPTH: u32 = 8;
 
 /// How a guard gets a value that has no formula.
 #[derive(Clone, Copy)]
@@ -56,6 +59,8 @@ pub struct Memref<'c> {
     pub may_stray: bool,
     /// Whether its strides are sure to be row-major. A view's type may say so and be wrong.
     pub is_contiguous: bool,
+    /// Whether it may be a base buffer from elsewhere, which stands for an allocation of a size that is not known.
+    pub is_open_ended: bool,
     pub fill: Option<Attribute<'c>>,
     pub leaves: Vec<(Value, Leaf<'c>)>,
 }
@@ -80,6 +85,20 @@ pub fn row_major(p: &mut Program, sizes: &[Value]) -> Vec<Value> {
         };
     }
     layout
+}
+
+/// Whether one of `ops` by `divisor` is among the last steps that give `value`.
+fn has_division(p: &Program, value: Value, ops: [Binary; 2], divisor: Value, depth: u32) -> bool {
+    // The total form of a division chooses between 1 and its divisor.
+    let is_divisor =
+        |used| used == divisor || matches!(p.node(used), Node::Apply(ir::Op::Select, arms) if arms[2] == divisor);
+    let parts = match p.node(value) {
+        Node::Apply(ir::Op::Binary(op), parts) if ops.contains(op) && is_divisor(parts[1]) => return true,
+        Node::Apply(_, parts) => parts,
+        Node::Partial { value, .. } => std::slice::from_ref(value),
+        _ => return false,
+    };
+    depth > 0 && parts.iter().any(|&part| has_division(p, part, ops, divisor, depth - 1))
 }
 
 impl<'c> Memref<'c> {
@@ -151,7 +170,8 @@ impl<'c> Memref<'c> {
 
     /// The bounds of the element so many after its lowest. A view has to be contiguous.
     pub fn flat_bounds(&self, p: &mut Program, flat: Value, bounds: &mut Bounds) -> Option<()> {
-        bounds.push((Bound::inside(flat, self.span(p)?.1), Subject::Storage(self.id)));
+        let role = if self.is_open_ended { Role::Unguardable } else { Role::Inside };
+        bounds.push((Bound { role, index: flat, size: self.span(p)?.1 }, Subject::Storage(self.id)));
         match self.parent {
             None => Some(()),
             Some((ref parent, Mapping::Bytes(start))) => self.byte_bounds(p, parent, start, flat, bounds),
@@ -160,6 +180,50 @@ impl<'c> Memref<'c> {
                 self.parent_bounds(p, &indices, bounds)
             }
         }
+    }
+
+    /// The bounds of the element so many on in memory from the one at `indices`, which may be in another row.
+    pub fn run_bounds(&self, p: &mut Program, indices: &[Value], distance: Value, bounds: &mut Bounds) -> Option<()> {
+        let (&last, rows) = indices.split_last()?;
+        let (column, zero) = (p.add(last, distance), p.int(0));
+        let in_row = [rows, &[column]].concat();
+        if rows.is_empty() {
+            return self.bounds(p, &in_row, bounds);
+        }
+        for (axis, (&index, &size)) in rows.iter().zip(&self.sizes).enumerate() {
+            bounds.push((Bound::inside(index, size), Subject::Axis(self.id, axis)));
+        }
+        if self.is_contiguous {
+            let flat = p.flatten(&in_row, &self.sizes);
+            return self.flat_bounds(p, flat, bounds);
+        }
+        // Whatever the strides are, the indices that are found here have the same address.
+        let strides = &self.layout.as_ref()?[1..=rows.len()];
+        let mut rest = rows.iter().zip(strides).fold(column, |at, (&index, &stride)| p.advance(at, index, stride));
+        let ends = [p.compare(Compare::Ge, column, zero), p.compare(Compare::Lt, column, self.sizes[rows.len()])];
+        let (stays, mut found) = (p.all(ends), Vec::new());
+        for &stride in strides {
+            let divisor = p.binary_int(Binary::Max, stride, 1);
+            found.push(p.binary(Binary::TruncDiv, rest, divisor));
+            let skipped = p.binary(Binary::Mul, found[found.len() - 1], stride);
+            rest = p.binary(Binary::Sub, rest, skipped);
+        }
+        found.push(rest);
+        let chosen: Vec<Value> =
+            in_row.into_iter().zip(found).map(|(own, other)| p.select(stays, own, other)).collect();
+        self.bounds(p, &chosen, bounds)
+    }
+
+    /// Whether the indices are one position cut into a row and a column, as when a `collapse_shape` is folded away.
+    pub fn is_walked_flat(&self, p: &Program, indices: &[Value]) -> bool {
+        let (&[.., row, column], Some(&width)) = (indices, self.sizes.last()) else { return false };
+        has_division(p, column, [Binary::Rem, Binary::TruncRem], width, MAX_PATTERN_DEPTH)
+            && has_division(p, row, [Binary::Div, Binary::TruncDiv], width, MAX_PATTERN_DEPTH)
+    }
+
+    /// Whether it is cut out of bytes, so that nothing says that its elements are aligned.
+    pub fn is_cut_from_bytes(&self) -> bool {
+        self.ancestry().any(|view| matches!(view.parent, Some((_, Mapping::Bytes(_)))))
     }
 
     /// That the element at `indices` is within the storage, wherever the axes end.
@@ -221,9 +285,12 @@ impl<'c> Reader<'c, '_> {
     /// A memref that is no view, and of which only the type is known. Does nothing for a value of another type.
     pub fn root(&mut self, im: &mut Importer, id: Id, is_argument: bool) {
         self.root_with(im, id, is_argument, &[], None);
+        if let Some(memref) = self.memrefs.get_mut(&id).and_then(Rc::get_mut) {
+            memref.is_open_ended = memref.sizes.is_empty() && memref.ty.is_row_major;
+        }
     }
 
-    /// `given` has its first dynamic sizes.
+    /// The same, of one that is known to be a whole allocation. `given` has its first dynamic sizes.
     pub fn root_with(&mut self, im: &mut Importer, id: Id, is_argument: bool, given: &[Id], align: Option<i64>) {
         let Some(ty) = MemrefType::of(self.type_of(id)) else { return };
         let (name, mut given, mut leaves) = (self.name(id), given.iter(), Vec::new());
@@ -257,18 +324,17 @@ impl<'c> Reader<'c, '_> {
             im.p.assume_storage(&sizes);
         }
         let promised = ["alignment", "llvm.align"].into_iter().find_map(|name| int_of(self.promise(id, name)?));
-        let natural = element_bytes(super::types::lane_type(ty.element));
+        let natural = element_alignment(lane_type(ty.element));
         let unit =
             align.into_iter().chain(promised).chain(natural).filter(|it| it.count_ones() == 1).max().unwrap_or(1);
         let units = im.p.address(&format!("address of {name} / {unit}"), Interval::new(0, (i64::MAX / unit).into()));
         let pointer = im.p.binary_int(Binary::Mul, units, unit);
         leaves.push((pointer, Leaf::Pointer(id)));
         let (fill, is_contiguous) = (self.promise(id, FILL), ty.is_row_major);
-        self.memrefs.insert(
-            id,
-            Memref { id, ty, sizes, layout, pointer, is_contiguous, parent: None, may_stray: false, fill, leaves }
-                .into(),
-        );
+        let (parent, may_stray, is_open_ended) = (None, false, false);
+        let memref =
+            Memref { id, ty, sizes, layout, pointer, is_contiguous, parent, may_stray, is_open_ended, fill, leaves };
+        self.memrefs.insert(id, memref.into());
     }
 
     /// Makes a root the list that the launch's dynamic shared memory is, whatever size its type gives.

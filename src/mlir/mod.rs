@@ -17,21 +17,27 @@
 //! assert!(mlir::check(module.as_operation()).unwrap()[0].is_proved());
 //! ```
 
+mod absent;
 mod accesses;
 mod affine;
 mod emit;
 mod gpu;
 mod matrices;
 mod memrefs;
+mod ops;
+mod presence;
 mod reader;
 mod report;
 mod rewrite;
 mod snapshot;
 mod text;
+mod total;
 mod types;
 mod vectors;
 mod views;
 
+use accesses::Kind;
+use itertools::Itertools;
 pub use melior;
 use melior::Context;
 use melior::dialect::{DialectHandle, DialectRegistry};
@@ -42,6 +48,7 @@ use melior::ir::{Location, OperationRef};
 use melior::pass::{ExternalPass, Pass, create_external};
 use reader::{Reading, read};
 pub use report::{Function, Site, Verdict};
+use rustc_hash::FxHashSet;
 use snapshot::{Handle, is_function, name_of};
 use text::Names;
 pub use text::Text;
@@ -51,7 +58,7 @@ use crate::host::{Decision, Effort};
 /// A rewritten function is read again until nothing is left to rewrite. Later rounds spell out every check, which
 /// needs no search to prove, so they end.
 const SEARCHING_ROUNDS: usize = 2;
-const MAX_ROUNDS: usize = 6;
+const MAX_ROUNDS: usize = 16;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error<'c> {
@@ -84,7 +91,7 @@ impl<'c> Error<'c> {
 #[derive(Clone, Debug, Default)]
 pub struct Legalized<'c> {
     pub is_changed: bool,
-    /// The sites that are not proved and cannot be rewritten.
+    /// The sites that are not proved and cannot be rewritten. None of them is known to be unsafe.
     pub left: Vec<Site<'c>>,
 }
 
@@ -98,13 +105,15 @@ pub fn context() -> Context {
 }
 
 /// Those that guards are written in.
-fn dialects() -> [DialectHandle; 8] {
+fn dialects() -> [DialectHandle; 10] {
     use mlir_sys::*;
     // SAFETY: these only give the address of a table.
     unsafe {
         [
             mlirGetDialectHandle__affine__(),
             mlirGetDialectHandle__arith__(),
+            mlirGetDialectHandle__cf__(),
+            mlirGetDialectHandle__complex__(),
             mlirGetDialectHandle__gpu__(),
             mlirGetDialectHandle__memref__(),
             mlirGetDialectHandle__nvvm__(),
@@ -142,9 +151,9 @@ pub fn check<'c>(root: OperationRef<'c, '_>) -> Result<Vec<Function<'c>>, Error<
     check_named(handle(root), &Names(None))
 }
 
-fn sites<'c>(reading: &mut Reading<'c>, names: &Names, explains: bool) -> Result<Vec<Site<'c>>, Error<'c>> {
+fn sites<'c>(reading: &mut Reading<'c>, names: &Names) -> Result<Vec<Site<'c>>, Error<'c>> {
     let location = reading.snapshot.ops[0].location();
-    let findings = reading.program.findings(explains).map_err(|error| Error::of_model(location, error))?;
+    let findings = reading.program.findings(true).map_err(|error| Error::of_model(location, error))?;
     Ok(report::sites(reading, findings, names))
 }
 
@@ -152,7 +161,7 @@ fn check_named<'c>(root: Handle<'c>, names: &Names) -> Result<Vec<Function<'c>>,
     let mut functions = Vec::new();
     each_function(root, |function| {
         let mut reading = read(function, names)?;
-        let (sites, kind) = (sites(&mut reading, names, true)?, name_of(function));
+        let (sites, kind) = (sites(&mut reading, names)?, name_of(function));
         let symbol = function.attribute("sym_name").ok().and_then(|it| StringAttribute::try_from(it).ok());
         if !sites.is_empty() || is_function(&kind) && reading.snapshot.ops.len() > 1 {
             functions.push(Function { name: symbol.map_or(kind, |symbol| symbol.value().into()), sites });
@@ -162,7 +171,7 @@ fn check_named<'c>(root: Handle<'c>, names: &Names) -> Result<Vec<Function<'c>>,
     Ok(functions)
 }
 
-/// Rewrites each access in `root` that is not proved. After an error, some may have been rewritten.
+/// Rewrites each access in `root` that is not proved, and fails for an unsafe one that cannot be. After an error, some may have been rewritten.
 pub fn legalize<'c>(root: OperationRefMut<'c, '_>) -> Result<Legalized<'c>, Error<'c>> {
     let context = root.context();
     // SAFETY: the reference points into the local before it, and no handle outlives this call.
@@ -172,33 +181,87 @@ pub fn legalize<'c>(root: OperationRefMut<'c, '_>) -> Result<Legalized<'c>, Erro
 }
 
 fn legalize_named<'c>(root: Handle<'c>, names: &Names) -> Result<Legalized<'c>, Error<'c>> {
-    let mut legalized = Legalized::default();
+    let (mut legalized, context) = (Legalized::default(), root.context());
+    // SAFETY: the reference points into the local before it, and does not leave this function.
+    let context = unsafe { context.to_ref() };
     each_function(root, |function| {
         let location = function.location();
-        for round in 0..MAX_ROUNDS {
+        let (mut guard_rounds, mut may_have_absent) = (0, true);
+        for _ in 0..MAX_ROUNDS {
             let mut reading = read(function, names)?;
-            let effort = if round < SEARCHING_ROUNDS { Effort::Search } else { Effort::Cautious };
-            let decisions = reading.program.decisions(effort).map_err(|error| Error::of_model(location, error))?;
-            if !decisions.iter().any(|it| matches!(it, Decision::Rewrite(_))) {
+            let effort = if guard_rounds < SEARCHING_ROUNDS { Effort::Search } else { Effort::Cautious };
+            let decisions = decide(&mut reading, effort)?;
+            if decisions.iter().all(|it| matches!(it, Decision::Keep | Decision::Unproved)) {
                 if !reading.unanalyzed.is_empty() || decisions.contains(&Decision::Unproved) {
-                    let sites = sites(&mut reading, names, false)?;
-                    legalized.left.extend(sites.into_iter().filter(|site| site.verdict != Verdict::Proved));
+                    legalized.left.extend(left_over(&mut reading, names)?);
                 }
                 return Ok(reading.snapshot.functions);
             }
             legalized.is_changed = true;
-            write(&mut reading, &decisions).map_err(|message| Error::internal(location, message))?;
+            let undefined = decisions.iter().flat_map(Decision::undefined).copied().sorted().dedup().collect_vec();
+            let written = if !undefined.is_empty() {
+                total::define(context, &mut reading, &undefined)
+            // A guarded load gives an ordinary 0, so this comes before any guard.
+            } else if std::mem::take(&mut may_have_absent) && absent::guard_writes(context, &mut reading, names)? {
+                Ok(())
+            } else {
+                write(context, &mut reading, &decisions).map(|has_guards| guard_rounds += usize::from(has_guards))
+            };
+            written.map_err(|message| Error::internal(location, message))?;
         }
         Err(Error::internal(location, "the rewritten function is not proved".into()))
     })?;
     Ok(legalized)
 }
 
-fn write(Reading { snapshot, program, accesses, .. }: &mut Reading, decisions: &[Decision]) -> Result<(), String> {
-    decisions.iter().enumerate().try_for_each(|(at, decision)| match decision {
-        Decision::Rewrite(plan) => rewrite::apply(snapshot, program, at, &accesses[at], plan),
-        Decision::Keep | Decision::Unproved => Ok(()),
-    })
+fn decide<'c>(reading: &mut Reading<'c>, effort: Effort) -> Result<Vec<Decision>, Error<'c>> {
+    let location = reading.snapshot.ops[0].location();
+    let mut decisions = reading.program.decisions(effort).map_err(|error| Error::of_model(location, error))?;
+    let mut is_proved_as_run = FxHashSet::default();
+    for (access, decision) in reading.accesses.iter().zip(&mut decisions) {
+        *decision = match (&access.kind, &*decision) {
+            (Kind::Run, decision) => {
+                is_proved_as_run.extend((*decision == Decision::Keep).then_some(access.op.handle));
+                Decision::Keep
+            }
+            // It is never aligned, and cannot be done otherwise.
+            (Kind::Alignment, Decision::Rewrite(plan)) if plan.rungs.len() == 1 && access.needs_alignment() => {
+                Decision::Unproved
+            }
+            _ if access.is_real() && is_proved_as_run.contains(&access.op.handle) => Decision::Keep,
+            _ => continue,
+        };
+    }
+    Ok(decisions)
+}
+
+/// The sites that stay unproved. One that is known to be unsafe is an error.
+fn left_over<'c>(reading: &mut Reading<'c>, names: &Names) -> Result<Vec<Site<'c>>, Error<'c>> {
+    let mut sites = sites(reading, names)?;
+    sites.retain(|site| site.verdict != Verdict::Proved);
+    let failure = sites.iter().find_map(|Site { location, operation, verdict, .. }| match verdict {
+        Verdict::Unsafe { failure, .. } => {
+            let message = format!("this `{operation}` is unsafe, and cannot be guarded: {failure}");
+            Some(Error::Invalid { location: *location, message })
+        }
+        _ => None,
+    });
+    failure.map_or(Ok(sites), Err)
+}
+
+/// An operation is rewritten once for each reading, so alignments get a round of their own. Says if this was no such one.
+fn write<'c>(context: &'c Context, reading: &mut Reading<'c>, decisions: &[Decision]) -> Result<bool, String> {
+    let plans = decisions
+        .iter()
+        .enumerate()
+        .filter_map(|(at, it)| if let Decision::Rewrite(plan) = it { Some((at, plan)) } else { None });
+    let (alignments, guards): (Vec<_>, Vec<_>) =
+        plans.partition(|&(at, _)| matches!(reading.accesses[at].kind, Kind::Alignment));
+    let has_guards = alignments.is_empty();
+    for (at, plan) in if has_guards { guards } else { alignments } {
+        rewrite::apply(context, reading, at, plan)?;
+    }
+    Ok(has_guards)
 }
 
 /// [`legalize`] as a pass, for a module or for a function. `on_left` is told of each site that stays unproved.

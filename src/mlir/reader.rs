@@ -8,6 +8,7 @@ use melior::ir::*;
 use rustc_hash::FxHashMap;
 
 use super::accesses::Access;
+use super::affine::Divisors;
 use super::gpu::Launch;
 use super::memrefs::Memref;
 use super::snapshot::{Handle, Snapshot, Ssa, elements_of, is_function, name_of, ops_of};
@@ -17,7 +18,7 @@ use crate::host::Program;
 use crate::prover::Interval;
 use crate::ssa::{Dialects, Id, Importer, Op};
 
-/// The operations that take a memref or a pointer and touch nothing of what it holds.
+/// The operations that take a memref, a tensor or a pointer and touch nothing of what it holds.
 const HARMLESS: &[&str] = &[
     "affine.prefetch",
     "gpu.dealloc",
@@ -33,6 +34,8 @@ const HARMLESS: &[&str] = &[
     "memref.extract_aligned_pointer_as_index",
     "memref.prefetch",
     "memref.rank",
+    "tensor.dim",
+    "tensor.rank",
 ];
 
 /// These let other code use a memref, which then takes all of it to be there.
@@ -62,6 +65,7 @@ pub struct Reader<'c, 'a> {
     pub promises: FxHashMap<Id, DictionaryAttribute<'c>>,
     pub accesses: Vec<Access<'c>>,
     pub unanalyzed: Vec<Unanalyzed>,
+    pub divisors: Divisors<'c>,
     pub error: Option<Error<'c>>,
     /// By the address of a module, and a name.
     symbols: FxHashMap<(usize, &'c str), Option<Handle<'c>>>,
@@ -74,10 +78,12 @@ pub struct Reading<'c> {
     /// One for each operation of the program.
     pub accesses: Vec<Access<'c>>,
     pub unanalyzed: Vec<Unanalyzed>,
+    pub divisors: Divisors<'c>,
 }
 
 /// `root` is a function, or any operation with regions, whose functions are then left for later.
 pub fn read<'c>(root: Handle<'c>, names: &Names) -> Result<Reading<'c>, Error<'c>> {
+    require_wide_index(root)?;
     let mut snapshot = Snapshot::default();
     let op = snapshot.copy(root, &FxHashMap::default());
     let mut im = Importer::new(&snapshot.types);
@@ -90,6 +96,7 @@ pub fn read<'c>(root: Handle<'c>, names: &Names) -> Result<Reading<'c>, Error<'c
         promises: FxHashMap::default(),
         accesses: Vec::new(),
         unanalyzed: Vec::new(),
+        divisors: Divisors::default(),
         error: None,
         symbols: FxHashMap::default(),
     };
@@ -100,8 +107,23 @@ pub fn read<'c>(root: Handle<'c>, names: &Names) -> Result<Reading<'c>, Error<'c
         [only] => im.region(only, &mut reader),
         _ => im.unknown_regions(&op, &mut reader),
     }
-    let (Reader { accesses, unanalyzed, error, .. }, program) = (reader, im.p);
-    error.map_or(Ok(Reading { snapshot, program, accesses, unanalyzed }), Err)
+    let (Reader { accesses, unanalyzed, divisors, error, .. }, program) = (reader, im.p);
+    error.map_or(Ok(Reading { snapshot, program, accesses, unanalyzed, divisors }), Err)
+}
+
+/// Proofs and guards work in 64 bits, and a data layout can ask the lowering for fewer.
+fn require_wide_index<'c>(function: Handle<'c>) -> Result<(), Error<'c>> {
+    for scope in std::iter::successors(Some(function), OperationLike::parent_operation) {
+        let layout = scope.attribute("dlti.dl_spec").map(|layout| layout.to_string()).unwrap_or_default();
+        if let Some((_, width)) = layout.split_once("index = ").filter(|(_, width)| !width.starts_with("64 ")) {
+            let message = format!(
+                "`index` has {} bits here, and tileguard needs 64",
+                width.split(' ').next().unwrap_or_default()
+            );
+            return Err(Error::Invalid { location: scope.location(), message });
+        }
+    }
+    Ok(())
 }
 
 impl<'c> Reader<'c, '_> {
@@ -176,7 +198,7 @@ impl<'c> Reader<'c, '_> {
         // An address may be a plain integer, and then only the name tells.
         let is_telling =
             ["load", "store", "atomic", "inline_asm", "inline_ptx"].iter().any(|word| op.name.contains(word));
-        if is_telling && operands.is_empty() && !op.operands.iter().any(|&id| self.type_of(id).is_tensor()) {
+        if is_telling && operands.is_empty() {
             return self.unanalyzed.push(Unanalyzed { handle: op.handle, operand: None });
         }
         if operands.is_empty() || HARMLESS.contains(&&op.name[..]) {

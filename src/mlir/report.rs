@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use melior::ir::Location;
 use melior::ir::operation::OperationLike;
+use rustc_hash::FxHashSet;
 
 use super::Names;
 use super::accesses::Kind;
@@ -52,7 +53,7 @@ impl Function<'_> {
 }
 
 pub fn sites<'c>(reading: &Reading<'c>, findings: Vec<Vec<Finding>>, names: &Names) -> Vec<Site<'c>> {
-    let Reading { snapshot, program, accesses, unanalyzed } = reading;
+    let Reading { snapshot, program, accesses, unanalyzed, .. } = reading;
     let name = |id: usize| names.of(snapshot.values[id]);
     let describe = |subject| match subject {
         Subject::Axis(id, axis) => format!("axis {axis} of {}", name(id)),
@@ -65,13 +66,28 @@ pub fn sites<'c>(reading: &Reading<'c>, findings: Vec<Vec<Finding>>, names: &Nam
         (handle, Site { location: op.location(), operation: name_of(op), buffer, access, verdict, doubts })
     };
     let mut sites = Vec::new();
+    let (mut is_proved_as_run, mut alignment) = (FxHashSet::default(), None);
     for (access, operation, findings) in itertools::izip!(accesses, program.operations(), findings) {
+        let is_proved = findings.iter().all(Finding::is_proved);
+        if let Kind::Run = access.kind {
+            is_proved_as_run.extend(is_proved.then_some(access.op.handle));
+            continue;
+        }
+        let findings = match access.kind {
+            Kind::Alignment => findings,
+            _ if is_proved_as_run.contains(&access.op.handle) => vec![Finding::default()],
+            _ => findings,
+        };
         for (side, operand, finding) in itertools::izip!(&access.sides, &operation.operands, findings) {
             let doubts = finding.open.iter().map(|check| check.test.doubt(&describe(side.subjects[check.bound])));
+            let doubts = doubts.chain(finding.undefined.first().map(|_| Finding::UNDEFINED.into())).unique().collect();
+            // Whoever gets a view may never touch the part that is missing, and a base buffer may have more behind it.
+            let is_certain = |bound: usize| {
+                !matches!(access.kind, Kind::HandOver) && operand.bounds[bound].role != Role::Unguardable
+            };
             let verdict = match finding.counterexample {
-                _ if finding.open.is_empty() => Verdict::Proved,
-                // Whoever gets the view may never touch the part that is missing.
-                Some(it) if !matches!(access.kind, Kind::HandOver) => {
+                _ if finding.is_proved() => Verdict::Proved,
+                Some(it) if is_certain(it.bound) => {
                     let subject = describe(side.subjects[it.bound]);
                     let failure = match operand.bounds[it.bound].role {
                         Role::Aligned => format!("{subject} is {} bytes past an aligned one", it.index),
@@ -81,7 +97,13 @@ pub fn sites<'c>(reading: &Reading<'c>, findings: Vec<Vec<Finding>>, names: &Nam
                 }
                 _ => Verdict::Unknown,
             };
-            sites.push(site(access.op.handle, name(side.memref), side.verb, verdict, doubts.unique().collect()));
+            let (handle, mut site) = site(access.op.handle, name(side.memref), side.verb, verdict, doubts);
+            if let Kind::Alignment = access.kind {
+                alignment = Some(site);
+                continue;
+            }
+            alignment.take().into_iter().for_each(|alignment| site.merge(alignment));
+            sites.push((handle, site));
         }
     }
     for it in unanalyzed {
@@ -95,4 +117,14 @@ pub fn sites<'c>(reading: &Reading<'c>, findings: Vec<Vec<Finding>>, names: &Nam
     }
     sites.sort_by_key(|(handle, _)| *handle);
     sites.into_iter().map(|(_, site)| site).collect()
+}
+
+impl Site<'_> {
+    /// Takes in the verdict on another rule for the same operand.
+    fn merge(&mut self, other: Self) {
+        self.doubts.extend(other.doubts);
+        if !matches!(self.verdict, Verdict::Unsafe { .. }) && other.verdict != Verdict::Proved {
+            self.verdict = other.verdict;
+        }
+    }
 }

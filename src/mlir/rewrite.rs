@@ -1,30 +1,38 @@
 //! Writes a plan out in place of its operation.
 
 use itertools::Itertools;
+use melior::Context;
 use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 
-use super::accesses::{Access, Fill, Kind};
-use super::emit::{Emitter, Written, editable, results_of, zero_of};
-use super::snapshot::{Handle, Snapshot, Ssa, elements_of};
+use super::accesses::{Fill, Kind};
+use super::emit::Emitter;
+use super::ops::{Written, editable, results_of, zero_of};
+use super::reader::Reading;
+use super::snapshot::{Handle, Ssa, elements_of};
 use super::types::{MemrefType, lane_type, scalar_bits, shape_of, vector_of};
-use crate::host::{self, Action, Check, Plan, Program, Rung};
+use crate::host::{self, Action, Check, Plan, Rung};
 use crate::ir::Compare;
 
-type Results<'c> = Written<Vec<Ssa<'c>>>;
+pub type Results<'c> = Written<Vec<Ssa<'c>>>;
 
-pub fn apply<'c>(
-    snapshot: &mut Snapshot<'c>,
-    program: &mut Program,
+/// Puts what `write` gives in the place of the access at this position.
+pub fn replace<'c>(
+    context: &'c Context,
+    reading: &mut Reading<'c>,
     at: usize,
-    access: &Access<'c>,
-    plan: &Plan,
+    write: impl FnOnce(&mut Emitter<'c, '_>) -> Results<'c>,
 ) -> Written<()> {
-    let (inner, outer) = (snapshot.ops[access.op.handle], access.masking.as_ref().unwrap_or(&access.op));
-    let original = snapshot.ops[outer.handle];
-    let context = original.context();
-    // SAFETY: the reference points into the local before it, and does not leave this function.
-    let context = unsafe { context.to_ref() };
+    let mut emitter = Emitter::new(context, reading, at);
+    let (original, results) = (emitter.original(), write(&mut emitter)?);
+    // SAFETY: the new values have the types of the old, and each access is replaced once for each reading.
+    unsafe { reading.snapshot.replace(original, &results) };
+    Ok(())
+}
+
+pub fn apply<'c>(context: &'c Context, reading: &mut Reading<'c>, at: usize, plan: &Plan) -> Written<()> {
+    let mut emitter = Emitter::new(context, reading, at);
+    let (access, inner) = (emitter.access, emitter.snapshot.ops[emitter.access.op.handle]);
     let mut pads_more = plan.has_checks();
     if let Some(old) = inner.attribute("in_bounds").ok().filter(|_| !plan.clamps.is_empty()) {
         let mut flags = elements_of(old).collect_vec();
@@ -34,41 +42,38 @@ pub fn apply<'c>(
         }
         editable(inner).set_attribute("in_bounds", attribute::ArrayAttribute::new(context, &flags).into());
     }
-    let (location, written) = (inner.location(), Default::default());
-    let mut emitter = Emitter { context, snapshot, program, access, at, location, before: original, written };
-    if let Some(position) = access.poison.filter(|_| pads_more) {
-        let fill = emitter.fill(emitter.operand(position).r#type())?;
-        editable(inner).set_operand(position, fill);
+    if pads_more {
+        emitter.pad_with_fill()?;
     }
     if !plan.has_checks() {
         return Ok(());
     }
-    let guard = emitter.test(plan.guard.iter().copied())?;
-    let results = emitter.branch(guard, &emitter.result_types(), |it| it.ladder(&plan.rungs), Emitter::outside)?;
-    // SAFETY: the new values have the types of the old, and nothing uses the operation once they are replaced.
-    unsafe {
-        for (&id, new) in outer.results.iter().zip(results) {
-            mlir_sys::mlirValueReplaceAllUsesOfWith(
-                std::mem::replace(&mut snapshot.values[id], new).to_raw(),
-                new.to_raw(),
-            );
-        }
-        mlir_sys::mlirOperationDestroy(original.to_raw());
-    }
-    Ok(())
+    replace(context, reading, at, |emitter| {
+        let guard = emitter.test(plan.guard.iter().copied())?;
+        emitter.branch(guard, &emitter.result_types(), |it| it.ladder(&plan.rungs), Emitter::outside)
+    })
 }
 
 impl<'c> Emitter<'c, '_> {
     /// The operation, with the `vector.mask` that it is in.
-    fn original(&self) -> Handle<'c> {
-        self.snapshot.ops[self.access.masking.as_ref().unwrap_or(&self.access.op).handle]
+    pub fn original(&self) -> Handle<'c> {
+        self.snapshot.ops[self.access.outermost().handle]
+    }
+
+    /// Takes poison out of the operation's padding.
+    pub fn pad_with_fill(&mut self) -> Written<()> {
+        if let Some(position) = self.access.poison {
+            let fill = self.fill(self.operand(position).r#type())?;
+            editable(self.snapshot.ops[self.access.op.handle]).set_operand(position, fill);
+        }
+        Ok(())
     }
 
     pub fn result_types(&self) -> Vec<Type<'c>> {
         results_of(self.original()).iter().map(|result| result.r#type()).collect()
     }
 
-    fn operand(&self, at: usize) -> Ssa<'c> {
+    pub fn operand(&self, at: usize) -> Ssa<'c> {
         let operand = OperationLike::operand(&self.snapshot.ops[self.access.op.handle], at);
         operand.expect("the position is of the operation as it was read")
     }
@@ -79,7 +84,7 @@ impl<'c> Emitter<'c, '_> {
         Ok([vec![self.snapshot.values[side.memref]], self.scalars(&side.indices)?].concat())
     }
 
-    fn repeat(&mut self) -> Written<Handle<'c>> {
+    pub fn repeat(&mut self) -> Written<Handle<'c>> {
         self.insert(Operation::clone(&self.original()))
     }
 
@@ -91,7 +96,7 @@ impl<'c> Emitter<'c, '_> {
     }
 
     /// A token only orders copies, and one that was never issued needs no order.
-    fn outside(&mut self) -> Results<'c> {
+    pub fn outside(&mut self) -> Results<'c> {
         let is_token = matches!(self.access.kind, Kind::Async { .. });
         self.result_types()
             .into_iter()
@@ -117,6 +122,7 @@ impl<'c> Emitter<'c, '_> {
                 let count = self.program.int(count.into());
                 self.copy_elements(checks, &[count])
             }
+            (Action::Lanes(_), Kind::Alignment) => self.misaligned(),
             (Action::Lanes(checks), Kind::Copy(sizes)) => self.copy_elements(checks, sizes),
             (Action::Lanes(checks), Kind::Vector) => self.masked_vector(checks),
             (Action::Lanes(checks), &Kind::Masked { mask, has_mask }) => self.narrow_mask(checks, mask, has_mask),
@@ -125,6 +131,24 @@ impl<'c> Emitter<'c, '_> {
             }
             _ => Err(format!("`{}` cannot be done as {action:?}", self.access.op.name)),
         }
+    }
+
+    /// The access with no promise of alignment. One that always makes that promise stops the program instead.
+    fn misaligned(&mut self) -> Results<'c> {
+        let (name, results) = (&self.access.op.name[..], self.result_types());
+        let bytewise = attribute::IntegerAttribute::new(self.integer(64), 1).into();
+        if let Some(name) = name.strip_prefix("affine.") {
+            let name = name.strip_prefix("vector_").map_or(format!("memref.{name}"), |name| format!("vector.{name}"));
+            let operands = results.is_empty().then(|| self.operand(0)).into_iter().chain(self.place(0)?).collect_vec();
+            return self.op_with(&name, &operands, &results, &[("alignment", bytewise)]);
+        }
+        if self.access.needs_alignment() {
+            self.assert(self.number(0, self.integer(1))?, &format!("the address of a `{name}` is misaligned"))?;
+            return results.into_iter().map(|ty| self.op("ub.poison", &[], ty)).collect();
+        }
+        let copy = self.repeat()?;
+        editable(copy).set_attribute("alignment", bytewise);
+        Ok(results_of(copy))
     }
 
     fn segments(&self, sizes: &[i64]) -> Written<Attribute<'c>> {
@@ -166,7 +190,8 @@ impl<'c> Emitter<'c, '_> {
                 [ty] => ("vector.maskedload", self.fill(ty)?),
                 _ => ("vector.maskedstore", self.operand(0)),
             };
-            return self.op_with(name, &[&place[..], &[mask, last]].concat(), &results, &[]);
+            let alignment = Vec::from_iter(self.original().attribute("alignment").map(|bytes| ("alignment", bytes)));
+            return self.op_with(name, &[&place[..], &[mask, last]].concat(), &results, &alignment);
         }
         let value = results.is_empty().then(|| self.operand(0));
         self.transfer(value, &(rank - axes..rank).map(|axis| (axis, "true".into())).collect_vec(), mask)
@@ -200,16 +225,21 @@ impl<'c> Emitter<'c, '_> {
         let (moving, flags) = (&self.access.moving, self.snapshot.ops[self.access.op.handle].attribute("in_bounds"));
         let flags = flags.into_iter().flat_map(elements_of).collect_vec();
         let axes = moving.iter().map(|&(axis, at)| (axis, flags[at].to_string())).collect_vec();
-        let mut order = moving.iter().map(|&(_, at)| at).collect_vec();
         let Some(&result) = self.result_types().first() else {
-            let value = self.transposed(self.operand(0), &order)?;
+            let value = self.transposed(self.operand(0), &moving.iter().map(|&(_, at)| at).collect_vec())?;
             return self.transfer(Some(value), &axes, mask);
         };
-        order.splice(..0, (0..flags.len()).filter(|at| !moving.iter().any(|it| it.1 == *at)));
-        let (read, shape) = (self.transfer(None, &axes, mask)?[0], shape_of(result).unwrap_or_default());
-        let spread =
-            self.broadcast(read, vector_of(&order.iter().map(|&at| shape[at]).collect_vec(), lane_type(result)))?;
-        Ok(vec![self.transposed(spread, &(0..order.len()).sorted_by_key(|&at| order[at]).collect_vec())?])
+        let read = self.transfer(None, &axes, mask)?[0];
+        Ok(vec![self.in_result_order(read, &shape_of(result).unwrap_or_default())?])
+    }
+
+    /// A vector with the axes of a transfer's mask, spread and turned into the shape of its result.
+    pub fn in_result_order(&mut self, vector: Ssa<'c>, shape: &[u32]) -> Written<Ssa<'c>> {
+        let moving = self.access.moving.iter().map(|&(_, at)| at);
+        let order = (0..shape.len()).filter(|at| !moving.clone().contains(at)).chain(moving.clone()).collect_vec();
+        let sizes = order.iter().map(|&at| shape[at]).collect_vec();
+        let spread = self.broadcast(vector, vector_of(&sizes, lane_type(vector.r#type())))?;
+        self.transposed(spread, &(0..order.len()).sorted_by_key(|&at| order[at]).collect_vec())
     }
 
     fn transposed(&mut self, vector: Ssa<'c>, order: &[usize]) -> Written<Ssa<'c>> {

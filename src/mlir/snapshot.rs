@@ -61,6 +61,31 @@ impl<'c> Snapshot<'c> {
         })
     }
 
+    /// Gives each use of an operation's results a new value, here too, and removes it.
+    ///
+    /// # Safety
+    /// The values must have the types of the results, and nothing may use the operation's handle afterwards.
+    pub unsafe fn replace(&mut self, op: Handle<'c>, values: &[Ssa<'c>]) {
+        for (old, &new) in OperationLike::results(&op).zip(values) {
+            if let Some(id) = self.ids.remove(&(old.to_raw().ptr as usize)) {
+                self.ids.insert(new.to_raw().ptr as usize, id);
+                self.values[id] = new;
+            }
+        }
+        // SAFETY: the caller answers for both.
+        unsafe {
+            for (old, new) in OperationLike::results(&op).zip(values) {
+                mlir_sys::mlirValueReplaceAllUsesOfWith(old.to_raw(), new.to_raw());
+            }
+            mlir_sys::mlirOperationDestroy(op.to_raw());
+        }
+    }
+
+    /// `None` for a value that was made after the copy.
+    pub fn id_of(&self, value: Ssa<'c>) -> Option<Id> {
+        self.ids.get(&(value.to_raw().ptr as usize)).copied()
+    }
+
     pub fn copy(&mut self, op: Handle<'c>, siblings: &FxHashMap<usize, usize>) -> Op {
         let attribute = |(name, value): (Identifier, Attribute)| {
             let name = name.as_string_ref().as_str().ok()?.to_owned();

@@ -41,6 +41,19 @@ fn as_integer(ty: Type) -> Option<IntegerType> {
     ty.is_integer().then(|| ty.try_into().ok())?
 }
 
+/// The type of the real and of the imaginary part.
+pub fn complex_part(ty: Type) -> Option<Type> {
+    // SAFETY: the second call is made on a complex type.
+    unsafe { mlirTypeIsAComplex(ty.to_raw()).then(|| Type::from_raw(mlirComplexTypeGetElementType(ty.to_raw()))) }
+}
+
+/// For a signed or an unsigned integer, the plain one of its width.
+pub fn signless<'c>(ty: Type<'c>, context: &'c melior::Context) -> Option<Type<'c>> {
+    as_integer(ty)
+        .filter(|integer| !integer.is_signless())
+        .map(|integer| IntegerType::new(context, integer.width()).into())
+}
+
 /// Of an `index`, or of an integer that `arith` takes and that has at most 64.
 pub fn integer_bits(ty: Type) -> Option<u32> {
     let signless = as_integer(ty).filter(IntegerType::is_signless).map(|it| it.width());
@@ -54,10 +67,21 @@ pub fn scalar_bits(ty: Type) -> Option<u32> {
 
 /// How far apart the LLVM lowering puts the elements of a memref.
 pub fn element_bytes(ty: Type) -> Option<i64> {
+    if let Some(part) = complex_part(ty) {
+        return Some(2 * element_bytes(part)?);
+    }
     let (shape, bits) = (shape_of(ty)?, scalar_bits(lane_type(ty)).filter(|&bits| bits <= 128)?);
     let (last, rows) = shape.split_last().unwrap_or((&1, &[]));
     let row = (u64::from(*last) * u64::from(bits)).div_ceil(8).next_power_of_two();
     rows.iter().try_fold(row as i64, |bytes, &count| bytes.checked_mul(count.into()))
+}
+
+/// What the LLVM lowering takes the address of an element to be a multiple of.
+pub fn element_alignment(ty: Type) -> Option<i64> {
+    let last_row = shape_of(ty)
+        .filter(|_| ty.is_vector())
+        .and_then(|shape| Some(vector_of(shape.last_chunk::<1>()?, lane_type(ty))));
+    element_bytes(complex_part(ty).or(last_row).unwrap_or(ty))
 }
 
 pub struct MemrefType<'c> {
@@ -67,6 +91,7 @@ pub struct MemrefType<'c> {
     /// The offset, then the strides, if the layout has any.
     pub layout: Option<Vec<Option<i64>>>,
     pub is_shared: bool,
+    pub has_space: bool,
 }
 
 impl<'c> MemrefType<'c> {
@@ -82,15 +107,16 @@ impl<'c> MemrefType<'c> {
             element: lane_type(ty),
             is_row_major: memref.layout().is_affine_map() && memref.affine_map().is_identity(),
             layout: (found.value != 0).then(|| layout.into_iter().map(known).collect()),
+            has_space: space.is_some(),
             is_shared: space.is_some_and(|space| space.starts_with("3 ") || space.contains("workgroup")),
             sizes,
         })
     }
 }
 
-/// Whether an operation that is given a value of this type can reach memory through it.
+/// Whether an operation that is given a value of this type can reach memory through it. A tensor becomes memory.
 pub fn reaches_memory(ty: Type) -> bool {
     let (lane, words) = (lane_type(ty), ["ptr", "memref", "descriptor", "tensormap", "mbarrier.group"]);
     let is_pointer = || scalar_bits(lane).is_none() && words.iter().any(|word| lane.to_string().contains(word));
-    ty.is_mem_ref() || ty.is_unranked_mem_ref() || is_pointer()
+    ty.is_mem_ref() || ty.is_unranked_mem_ref() || ty.is_tensor() || is_pointer()
 }

@@ -32,7 +32,14 @@ impl Reader<'_, '_> {
                 // The position -1 gives poison.
                 op.ints("static_position")?.iter().all(|&at| at != -1).then_some(())?;
                 let position = [im.mixed(op, "static_position", &op.operands[1..]), lanes].concat();
-                im.p.element(operands[0], from, &position)
+                let (sizes, mut ends) = (im.p.ints(from), Vec::new());
+                for (&at, size) in position.iter().zip(sizes) {
+                    ends.extend([im.p.compare_int(Compare::Ge, at, 0), im.p.compare(Compare::Lt, at, size)]);
+                }
+                // So does a computed one that is outside.
+                let (exists, element) = (im.p.all(ends), im.p.element(operands[0], from, &position));
+                let any = im.opaque(result);
+                im.p.select(exists, element, any)
             }
             "extract_strided_slice" => {
                 let starts = op.ints("offsets")?.iter().chain(std::iter::repeat(&0));

@@ -16,6 +16,9 @@ use crate::ir::{Binary, Compare};
 use crate::prover::Interval;
 use crate::ssa::{Importer, Op};
 
+/// What `malloc`, the GPU's allocator and the lowering of dynamic shared memory give at least.
+const ALLOCATION_ALIGNMENT: i64 = 16;
+
 /// A view as its operation describes it. The result's type may say otherwise, and then counts.
 struct View {
     sizes: Vec<Value>,
@@ -27,10 +30,14 @@ struct View {
 impl<'c> Reader<'c, '_> {
     pub fn memref_op(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
         match &op.name[..] {
-            "memref.alloc" | "memref.alloca" => self.root_with(im, op.results[0], false, op.segment(0), None),
-            "gpu.alloc" => self.root_with(im, op.results[0], false, op.segment(1), None),
+            "memref.alloc" => {
+                let is_on_heap = MemrefType::of(self.type_of(op.results[0])).is_some_and(|ty| !ty.has_space);
+                self.root_with(im, op.results[0], false, op.segment(0), is_on_heap.then_some(ALLOCATION_ALIGNMENT))
+            }
+            "memref.alloca" => self.root_with(im, op.results[0], false, op.segment(0), None),
+            "gpu.alloc" => self.root_with(im, op.results[0], false, op.segment(1), Some(ALLOCATION_ALIGNMENT)),
             "gpu.dynamic_shared_memory" => {
-                self.root(im, op.results[0], false);
+                self.root_with(im, op.results[0], false, &[], Some(ALLOCATION_ALIGNMENT));
                 self.spread_over_shared_memory(im, op);
             }
             "memref.get_global" => {
@@ -195,11 +202,10 @@ impl<'c> Reader<'c, '_> {
         };
         let is_regrouped = matches!(mapping, Mapping::Collapse(_)) && parent.is_contiguous;
         let is_contiguous = is_regrouped || layout.as_ref().is_some_and(is_in_order);
-        let parent = Some((parent, mapping));
-        self.memrefs.insert(
-            id,
-            Memref { id, ty, sizes, layout, pointer, parent, may_stray, is_contiguous, fill, leaves }.into(),
-        );
+        let (parent, is_open_ended) = (Some((parent, mapping)), false);
+        let memref =
+            Memref { id, ty, sizes, layout, pointer, parent, may_stray, is_contiguous, is_open_ended, fill, leaves };
+        self.memrefs.insert(id, memref.into());
         Some(())
     }
 }

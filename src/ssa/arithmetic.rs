@@ -12,7 +12,7 @@ use crate::prover::Interval;
 const MAX_PIECES: usize = 8;
 
 /// By the number that both dialects give them.
-const PREDICATES: [Predicate; 10] = [
+pub(super) const PREDICATES: [Predicate; 10] = [
     Predicate::Signed(Compare::Eq),
     Predicate::Signed(Compare::Ne),
     Predicate::Signed(Compare::Lt),
@@ -25,7 +25,7 @@ const PREDICATES: [Predicate; 10] = [
     Predicate::Unsigned(Compare::Ge),
 ];
 
-fn operator(name: &str) -> Option<Arithmetic> {
+pub(super) fn operator(name: &str) -> Option<Arithmetic> {
     // `arith` ends most names in an `i` that `index` leaves out.
     Some(match name.strip_suffix('i').unwrap_or(name) {
         "add" => Signed(Binary::Add),
@@ -53,7 +53,8 @@ fn operator(name: &str) -> Option<Arithmetic> {
 }
 
 impl Importer<'_> {
-    /// The one result of an operation on integers. Flags such as `nsw` are not relied on.
+    /// The one result of an operation on integers. Flags such as `nsw` are not relied on. A partial one is labelled by
+    /// its handle.
     pub(super) fn arithmetic(&mut self, op: &Op) -> Option<Value> {
         let (&[result], ("arith" | "index", name)) = (&op.results[..], op.name.split_once('.')?) else { return None };
         let widths: Vec<u32> = op.operands.iter().map(|&id| self.types[id].bits).collect::<Option<_>>()?;
@@ -73,8 +74,10 @@ impl Importer<'_> {
                 }
             }
             (_, &[a, b]) => {
-                let lanes = self.lanes(result);
-                self.p.arithmetic(operator(name)?, bits, [a, b], &lanes)
+                let (lanes, operator) = (self.lanes(result), operator(name)?);
+                let is_defined = self.p.is_defined(operator, bits, [a, b]);
+                let value = self.p.arithmetic(operator, bits, [a, b], &lanes);
+                self.p.defined_if(op.handle, is_defined, value)
             }
             _ => return None,
         })

@@ -6,6 +6,9 @@
 mod arithmetic;
 mod branches;
 mod structured;
+mod total;
+
+pub use total::{ArithWriter, total_form};
 
 use crate::host::{Program, Value};
 use crate::ir::deep;
@@ -103,7 +106,8 @@ impl<'a> Importer<'a> {
         self.p.lanes(&self.types[id].shape)
     }
 
-    fn opaque(&mut self, id: Id) -> Value {
+    /// Any value of its type.
+    pub fn opaque(&mut self, id: Id) -> Value {
         let lanes = self.lanes(id);
         self.p.opaque(Interval::of_width(self.types[id].bits.unwrap_or(64)), &lanes)
     }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::{Block, Dialects, Id, Importer, Op};
-use crate::host::{Program, Value, Variable};
+use crate::host::{Interval, Value, Variable};
 use crate::ir::Compare;
 
 /// For each value that a branch or a loop hands on, its variable, if it is an integer.
@@ -109,12 +109,14 @@ impl Importer<'_> {
     /// Its first region is the default.
     fn switch(&mut self, op: &Op, dialects: &mut dyn Dialects) {
         let (value, carried) = (self.get(op.operands[0]), self.carry(&op.results, &[]));
-        let cases = op
-            .ints("cases")
-            .unwrap_or_default()
-            .iter()
-            .map(|&case| self.p.compare_int(Compare::Eq, value, case))
-            .collect_vec();
+        // MLIR folds a switch by all 64 bits, and lowers it to one on the low 32.
+        let is_cut = self.p.choice("switch is cut to 32 bits", Interval::BOOL);
+        let mut compared = [vec![value], self.p.ints(op.ints("cases").unwrap_or_default())].concat();
+        for full in &mut compared {
+            let low = self.p.wrap(32, *full);
+            *full = self.p.select(is_cut, low, *full);
+        }
+        let cases = compared[1..].iter().map(|&case| self.p.compare(Compare::Eq, compared[0], case)).collect_vec();
         let misses = cases.iter().map(|&case| self.p.not(case)).collect_vec();
         for (region, is_taken) in op.regions.iter().zip([self.p.all(misses)].into_iter().chain(cases)) {
             self.p.open_if(is_taken);
@@ -126,21 +128,8 @@ impl Importer<'_> {
 
     /// A loop whose block takes the counter, and then the values that start as `first`.
     pub fn counted_loop(&mut self, op: &Op, bounds: [Value; 3], first: &[Id], dialects: &mut dyn Dialects) {
-        self.loop_seen_as(op, bounds, first, dialects, |_, counter| counter);
-    }
-
-    /// [`Self::counted_loop`], whose block gets what `seen` makes of the counter.
-    pub fn loop_seen_as(
-        &mut self,
-        op: &Op,
-        [start, end, step]: [Value; 3],
-        first: &[Id],
-        dialects: &mut dyn Dialects,
-        seen: impl FnOnce(&mut Program, Value) -> Value,
-    ) {
         let (body, carried) = (&op.regions[0][0], self.carry(first, first));
-        let counter = self.p.open_for(start, end, step);
-        let counter = seen(&mut self.p, counter);
+        let counter = self.p.open_wrapping_for(self.types[body.arguments[0]].bits.unwrap_or(64), bounds);
         self.set(body.arguments[0], counter);
         self.read(&carried, &body.arguments[1..]);
         self.run_and_assign(body, &carried, dialects);
@@ -151,7 +140,8 @@ impl Importer<'_> {
     /// Loops over several counters at once, with their starts, ends and steps.
     pub fn nest(&mut self, op: &Op, [starts, ends, steps]: [Vec<Value>; 3], dialects: &mut dyn Dialects) {
         let body = &op.regions[0][0];
-        let counters = itertools::izip!(starts, ends, steps).map(|it| self.p.open_for(it.0, it.1, it.2)).collect_vec();
+        let counters =
+            itertools::izip!(starts, ends, steps).map(|it| self.p.open_wrapping_for(64, it.into())).collect_vec();
         counters.iter().zip(&body.arguments).for_each(|(&counter, &id)| self.set(id, counter));
         self.block(body, dialects);
         counters.iter().for_each(|_| self.p.close());

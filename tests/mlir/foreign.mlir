@@ -31,3 +31,18 @@ module @graph {
   %x = memref.load %A[%later] : memref<4xf32> // <- unknown %A
   %later = "my.index"() : () -> index
 }
+
+func.func @tensors(%T: tensor<?xf32>, %i: index) -> (tensor<?xf32>, index) {
+  %n = tensor.dim %T, %i : tensor<?xf32>
+  %x = tensor.extract %T[%i] : tensor<?xf32> // <- unknown %T
+  %U = tensor.insert %x into %T[%n] : tensor<?xf32> // <- unknown %T
+  return %U, %n : tensor<?xf32>, index
+}
+
+func.func @base_buffer(%base: memref<f32>, %i: index, %x: f32) {
+  %own = memref.reinterpret_cast %base to offset: [0], sizes: [], strides: [] : memref<f32> to memref<f32>
+  memref.store %x, %own[] : memref<f32>
+  %far = memref.reinterpret_cast %base to offset: [8], sizes: [4], strides: [1] : memref<f32> to memref<4xf32, strided<[1], offset: 8>>
+  memref.store %x, %far[%i] : memref<4xf32, strided<[1], offset: 8>> // <- unknown %far
+  return
+}

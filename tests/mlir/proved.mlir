@@ -164,7 +164,8 @@ func.func @flat_position(%A: memref<?x?xf32>, %x: f32) {
   return
 }
 
-func.func @cases(%A: memref<8xf32>, %x: f32, %k: index) {
+func.func @cases(%A: memref<8xf32>, %x: f32, %narrow: i32) {
+  %k = arith.index_cast %narrow : i32 to index
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %i = scf.index_switch %k -> index case 2 { memref.store %x, %A[%k] : memref<8xf32>

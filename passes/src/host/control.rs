@@ -34,7 +34,7 @@ impl Program {
     fn open(&mut self, head: Head, deciders: &[Value]) {
         let outer = std::mem::take(&mut self.b.body);
         self.scopes.push(Scope { head, outer, trail: self.trail.len(), path_doubt: self.path_doubt });
-        self.path_doubt = deciders.iter().map(|&it| self.entry(it).doubt).fold(self.path_doubt, Doubt::max);
+        self.path_doubt = deciders.iter().map(|&it| self.entry(it).doubt).fold(self.path_doubt, Doubt::join);
     }
 
     fn forget_since(&mut self, trail: usize) {
@@ -66,7 +66,7 @@ impl Program {
         self.redraw(goes_on);
         let condition = self.b.expr(Expr::Name(self.variables[goes_on.0 as usize].symbol));
         self.open(Head::While(condition), &[]);
-        self.path_doubt = Doubt::Opaque;
+        self.path_doubt = self.path_doubt.join(Doubt::OPAQUE);
         self.redraw(goes_on);
     }
 
@@ -81,12 +81,36 @@ impl Program {
         let symbol = self.next_symbol();
         self.open(Head::For(Counter { symbol, start, end, step: Some(step) }), &bounds);
         let range = Interval::new(self.range(bounds[0]).lo, self.range(bounds[1]).hi - 1);
-        self.named(node, symbol, range, self.path_doubt)
+        let counter = self.named(node, symbol, range, self.path_doubt);
+        self.entries[counter.0 as usize].may_be_undefined = bounds.iter().any(|&bound| self.may_be_undefined(bound));
+        counter
     }
 
     /// A loop whose counter does not wrap. Gives the counter.
     pub fn open_for(&mut self, start: Value, end: Value, step: Value) -> Value {
         self.open_counted(self.new_leaf(&[]), [start, end, step])
+    }
+
+    /// A loop that adds its step in so many bits and compares with `<`. If the step is not positive or that sum wraps,
+    /// the counter can be anything, for any number of rounds.
+    pub fn open_wrapping_for(&mut self, bits: u32, [start, end, step]: [Value; 3]) -> Value {
+        let range = Interval::of_width(bits);
+        let [zero, one, most, endless] = [0, 1, range.hi as i64, i64::MAX].map(|number| self.int(number));
+        // The sum after the last round is at most `end - 1 + step`.
+        let stride = self.binary(Binary::Max, step, one);
+        let overshoot = self.binary(Binary::Sub, stride, one);
+        let last_end = self.binary(Binary::Sub, most, overshoot);
+        let conditions = [self.compare(Compare::Ge, step, one), self.compare(Compare::Le, end, last_end)];
+        let is_regular = self.all(conditions);
+        if self.as_constant(is_regular) == Some(1) {
+            return self.open_for(start, end, step);
+        }
+        self.premises.push(is_regular);
+        let [start, end, step] =
+            [(start, zero), (end, endless), (step, one)].map(|(own, other)| self.select(is_regular, own, other));
+        let (counter, any) =
+            (self.open_for(start, end, step), self.choose(self.new_leaf(&[]), None, range, Doubt::NONE));
+        self.select(is_regular, counter, any)
     }
 
     /// A loop from 0 whose rounds the host does at once, as the lanes of one operation. Gives the lane.
@@ -112,7 +136,7 @@ impl Program {
     pub fn assume(&mut self, fact: Value) {
         let fact = self.as_truth(fact);
         if self.as_constant(fact) != Some(1) {
-            self.assumed_doubt = self.assumed_doubt.max(self.path_doubt).max(self.entry(fact).doubt);
+            self.assumed_doubt = self.assumed_doubt.join(self.path_doubt).join(self.entry(fact).doubt);
             self.b.push(StmtKind::Assume(self.entry(fact).expr));
         }
     }
@@ -128,7 +152,7 @@ impl Program {
         let annotation = (2..=32).contains(&bits).then_some(Annotation::Scalar(Scalar::I32));
         let symbol = self.b.symbol(&format!("m{}", self.variables.len()), true, annotation);
         self.b.push(StmtKind::Let(symbol, self.entry(first).expr));
-        self.assigned_doubt = self.assigned_doubt.max(self.entry(first).doubt);
+        self.assigned_doubt = self.assigned_doubt.join(self.entry(first).doubt);
         self.variables.push(Stored { symbol, bits, lanes: lanes.into() });
         Variable(self.variables.len() as u32 - 1)
     }
@@ -136,7 +160,7 @@ impl Program {
     pub fn assign(&mut self, variable: Variable, value: Value) {
         let Stored { symbol, bits, .. } = self.variables[variable.0 as usize];
         let value = if bits == 1 { self.as_truth(value) } else { self.as_integer(value) };
-        self.assigned_doubt = self.assigned_doubt.max(self.path_doubt).max(self.entry(value).doubt);
+        self.assigned_doubt = self.assigned_doubt.join(self.path_doubt).join(self.entry(value).doubt);
         self.b.push(StmtKind::Assign(symbol, self.entry(value).expr));
     }
 
@@ -144,7 +168,7 @@ impl Program {
     pub fn read(&mut self, variable: Variable) -> Value {
         let Stored { symbol, bits, ref lanes } = self.variables[variable.0 as usize];
         let (node, name) = (self.new_leaf(lanes), self.b.expr(Expr::Name(symbol)));
-        self.bind(node, name, bits == 1, Interval::of_width(bits), Doubt::Variables)
+        self.bind(node, name, bits == 1, Interval::of_width(bits), Doubt::VARIABLES)
     }
 
     /// Adds an access, and gives its position among the results.
@@ -152,7 +176,7 @@ impl Program {
     /// In the model, an operand is an `if` on its lanes, and each bound a load from a list of that size. A stride of 0
     /// lets the list be a view of one byte.
     pub fn operation(&mut self, mut operation: Operation) -> usize {
-        let (at, mut doubt) = (self.operations.len(), self.path_doubt.max(self.assumed_doubt));
+        let (at, mut doubt) = (self.operations.len(), self.path_doubt.join(self.assumed_doubt));
         for (position, operand) in operation.operands.iter_mut().enumerate() {
             operand.active = operand.active.map(|active| self.as_truth(active));
             let (mut tests, mut sites) = (Vec::from_iter(operand.active), Vec::new());
@@ -167,7 +191,7 @@ impl Program {
                 });
             }
             let live = self.all(tests);
-            doubt = sites.iter().flatten().chain([&live]).map(|&it| self.entry(it).doubt).fold(doubt, Doubt::max);
+            doubt = sites.iter().flatten().chain([&live]).map(|&it| self.entry(it).doubt).fold(doubt, Doubt::join);
             let tag = (2 * at + position + 1) as u32;
             let outer = std::mem::take(&mut self.b.body);
             for (bound, site) in sites.into_iter().enumerate() {

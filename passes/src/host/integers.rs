@@ -1,11 +1,10 @@
 //! The integers of hosts: any width, signed or not, wrapping.
 //!
-//! A value of `bits` bits is held sign-extended, and one of a single bit as a truth value. A division by 0 and a shift
-//! by the width or more are undefined in every host, so no guard could help, and any result will do for them.
+//! A value of `bits` bits is held sign-extended, and one of a single bit as a truth value.
 
-use tileguard_ir::{Binary, Compare, Scalar};
+use tileguard_ir::{Binary, Compare, Op, Scalar};
 
-use super::{Program, Value};
+use super::{Node, Program, Value};
 use crate::prover::Interval;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,6 +12,30 @@ pub enum Arithmetic {
     Signed(Binary),
     /// On the operands read as unsigned.
     Unsigned(Binary),
+}
+
+/// The operators that hosts leave undefined for some operands, and what their total forms give there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Partiality {
+    /// 0 for a divisor of 0, as in the IR. A quotient that does not fit wraps.
+    Quotient,
+    /// The dividend for a divisor of 0, as in the IR.
+    Remainder,
+    /// All bits are shifted out, as on the GPU.
+    Shift,
+}
+
+impl Arithmetic {
+    pub fn partiality(self) -> Option<Partiality> {
+        match self {
+            Self::Signed(op) | Self::Unsigned(op) => match op {
+                Binary::Div | Binary::CeilDiv | Binary::TruncDiv => Some(Partiality::Quotient),
+                Binary::Rem | Binary::TruncRem => Some(Partiality::Remainder),
+                Binary::Shl | Binary::Shr => Some(Partiality::Shift),
+                _ => None,
+            },
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -58,7 +81,40 @@ impl Program {
         }
     }
 
-    /// `a op b` in `bits` bits. `lanes` are those of the operands.
+    /// What every host needs for `a op b` to be defined: a divisor that is not 0, a quotient that fits, and a shift by
+    /// less than the width.
+    pub fn is_defined(&mut self, op: Arithmetic, bits: u32, [a, b]: [Value; 2]) -> Value {
+        // A total form has swapped the second operand where it had to. That is accepted with no search.
+        let b = match *self.node(b) {
+            Node::Apply(Op::Select, ref parts) => {
+                let [condition, harmless, given] = [parts[0], parts[1], parts[2]];
+                if condition == self.is_undefined(op, bits, a, given) { harmless } else { b }
+            }
+            _ => b,
+        };
+        let is_undefined = self.is_undefined(op, bits, a, b);
+        self.not(is_undefined)
+    }
+
+    fn is_undefined(&mut self, op: Arithmetic, bits: u32, a: Value, b: Value) -> Value {
+        match op.partiality() {
+            None => self.truth(false),
+            Some(Partiality::Shift) => {
+                let most = self.int((bits - 1).into());
+                self.predicate(Predicate::Unsigned(Compare::Gt), bits, b, most)
+            }
+            Some(_) if matches!(op, Arithmetic::Unsigned(_)) => self.compare_int(Compare::Eq, b, 0),
+            Some(_) => {
+                let cases = [(b, 0), (a, Interval::of_width(bits).lo as i64), (b, -1)];
+                let [is_zero, is_least, negates] =
+                    cases.map(|(value, case)| self.compare_int(Compare::Eq, value, case));
+                let overflows = self.and(is_least, negates);
+                self.or(is_zero, overflows)
+            }
+        }
+    }
+
+    /// `a op b` in `bits` bits, where it [is defined](Self::is_defined). `lanes` are those of the operands.
     pub fn arithmetic(&mut self, op: Arithmetic, bits: u32, [a, b]: [Value; 2], lanes: &[Value]) -> Value {
         let (Arithmetic::Signed(binary) | Arithmetic::Unsigned(binary)) = op;
         let is_signed = matches!(op, Arithmetic::Signed(_));

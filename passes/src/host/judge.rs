@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use tileguard_ir::*;
 
 use super::witness::Counterexample;
-use super::{At, Bound, Check, Decision, Node, Operation, Program, Role, Test, Value};
+use super::{At, Bound, Check, Decision, Interval, Node, Operation, Program, Role, Test, Value};
 use crate::analysis::Analysis;
 use crate::prover::{Budget, Context, Term};
 
@@ -21,9 +21,20 @@ pub enum Effort {
 /// What is known of one operand.
 #[derive(Clone, Debug, Default)]
 pub struct Finding {
-    /// The checks that are not proved. With none, the operand is proved.
+    /// The checks that are not proved.
     pub open: Vec<Check>,
     pub counterexample: Option<Counterexample>,
+    /// The labels of the [partial operations](Program::defined_if) that it rests on, and that may be undefined.
+    pub undefined: Vec<usize>,
+}
+
+impl Finding {
+    /// What to say of one that has [`Self::undefined`] operations.
+    pub const UNDEFINED: &str = "it rests on a division by 0, a shift too far or an overflow that may happen";
+
+    pub fn is_proved(&self) -> bool {
+        self.open.is_empty() && self.undefined.is_empty()
+    }
 }
 
 pub(super) struct Judge<'a> {
@@ -31,6 +42,8 @@ pub(super) struct Judge<'a> {
     pub a: Analysis<'a>,
     /// By value, for those that have a name in the model.
     terms: Vec<Option<Term>>,
+    /// By value: the expression of its `let`. Empty unless there are partial operations.
+    definitions: FxHashMap<Value, ExprId>,
     /// By the tag of an operand: the facts there, whichever lanes are active.
     contexts: FxHashMap<u32, Context>,
 }
@@ -39,10 +52,14 @@ impl Program {
     /// For each operation, what is known of each of its operands. With `explains`, it looks for counterexamples.
     pub fn findings(&mut self, explains: bool) -> Result<Vec<Vec<Finding>>> {
         let kernel = self.model()?;
-        let mut judge = Judge::new(self, &kernel);
+        let mut judge = Judge::new(self, &kernel, self.choice_ranges());
         let mut findings = Vec::new();
-        for (at, operation) in self.operations().enumerate() {
-            let finding = |operand| Finding { open: judge.open(at, operand, Effort::Search), counterexample: None };
+        for (at, (operation, undefined)) in self.operations().zip(judge.undefined_under()?).enumerate() {
+            let finding = |operand| Finding {
+                open: judge.open(at, operand, Effort::Search),
+                counterexample: None,
+                undefined: undefined.clone(),
+            };
             findings.push((0..operation.operands.len()).map(finding).collect_vec());
         }
         if explains {
@@ -54,26 +71,31 @@ impl Program {
     /// For each operation, what it becomes.
     pub fn decisions(&mut self, effort: Effort) -> Result<Vec<Decision>> {
         let kernel = self.model()?;
-        let mut judge = Judge::new(self, &kernel);
-        Ok((0..self.operations.len()).map(|at| judge.decide(at, effort)).collect())
+        let mut judge = Judge::new(self, &kernel, self.choice_ranges());
+        let undefined = judge.undefined_under()?.into_iter().enumerate();
+        let decide = |(at, labels): (_, Vec<_>)| {
+            if labels.is_empty() { judge.decide(at, effort) } else { Decision::Define(labels) }
+        };
+        Ok(undefined.map(decide).collect())
     }
 }
 
 impl<'a> Judge<'a> {
-    fn new(program: &'a Program, kernel: &'a Kernel) -> Self {
-        let ranges = program.choices.iter().map(|choice| program.range(choice.value));
-        let a = Analysis::with_ranges(kernel, ranges.collect());
+    pub fn new(program: &'a Program, kernel: &'a Kernel, ranges: Vec<Interval>) -> Self {
+        let a = Analysis::with_ranges(kernel, ranges);
         let mut terms = vec![None; program.entries.len()];
         for (symbol, _) in kernel.symbols.iter() {
             terms[kernel.symbols.span(symbol).range()].fill(Some(a.symbol_term(symbol)));
         }
-        let mut contexts = FxHashMap::default();
-        each_stmt(kernel.body(), |stmt| {
-            if let (&StmtKind::If(live, ..), tag @ 1..) = (&stmt.kind, stmt.span.end) {
-                contexts.insert(tag, a.context_at(live));
+        let (mut contexts, mut definitions) = (FxHashMap::default(), FxHashMap::default());
+        each_stmt(kernel.body(), |stmt| match (&stmt.kind, stmt.span.end) {
+            (&StmtKind::If(live, ..), tag @ 1..) => _ = contexts.insert(tag, a.context_at(live)),
+            (&StmtKind::Let(symbol, definition), _) if !program.requirements.is_empty() => {
+                definitions.extend(kernel.symbols.span(symbol).range().map(|at| (Value(at as u32), definition)));
             }
+            _ => {}
         });
-        let mut this = Self { program, a, terms, contexts };
+        let mut this = Self { program, a, terms, definitions, contexts };
         for sizes in &program.storages {
             let sizes = sizes.iter().map(|&size| this.term(size)).collect_vec();
             let terms = &mut this.a.prover.terms;
@@ -88,6 +110,15 @@ impl<'a> Judge<'a> {
     pub fn term(&mut self, value: Value) -> Term {
         let literal = || self.a.prover.terms.constant(self.program.as_constant(value).unwrap_or(0));
         self.terms[value.0 as usize].unwrap_or_else(literal)
+    }
+
+    /// The facts where a value is bound.
+    pub fn context_of(&self, value: Value) -> Context {
+        self.a.context_at(self.definitions[&value])
+    }
+
+    pub fn is_proved(&mut self, at: usize) -> bool {
+        (0..self.operation(at).operands.len()).all(|operand| self.open(at, operand, Effort::Search).is_empty())
     }
 
     pub fn operation(&self, at: usize) -> &'a Operation {

@@ -19,16 +19,18 @@ struct Needs {
 impl Judge<'_> {
     pub(super) fn decide(&mut self, at: usize, effort: Effort) -> Decision {
         let operation = self.operation(at);
-
         let operands = 0..operation.operands.len();
         let mut open = operands.clone().map(|operand| self.open(at, operand, Effort::Search)).collect_vec();
+        let is_guardable =
+            |check: &Check| operation.operands[check.operand].bounds[check.bound].role != Role::Unguardable;
         let is_proved = open.iter().all(Vec::is_empty);
-        if operation.form == Form::Fixed {
+        if operation.form == Form::Fixed || !is_proved && !open.iter().flatten().any(is_guardable) {
             return if is_proved { Decision::Keep } else { Decision::Unproved };
         }
         if effort == Effort::Cautious && !is_proved {
             open = operands.map(|operand| self.open(at, operand, effort)).collect();
         }
+        open.iter_mut().for_each(|checks| checks.retain(is_guardable));
         let switches = self.checks(at, 0).into_iter().filter_map(|it| Some((it, self.clamp(at, it)?))).collect_vec();
         let clamps = self.clamps(at, &switches, &open[0]);
         if is_proved && switches.iter().map(|switch| &switch.1).eq(&clamps) {

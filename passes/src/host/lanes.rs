@@ -71,16 +71,18 @@ impl Program {
             return known;
         }
         let (&Entry { ref node, varies, is_bool, .. }, range) = (self.entry(value), self.range(value));
-        let (Node::Apply(_, old) | Node::Leaf { lanes: old, .. }) = node.clone() else { return value };
-        if !varies {
-            return value;
-        }
+        let old = match node {
+            Node::Apply(_, old) | Node::Leaf { lanes: old, .. } if varies => old.clone(),
+            Node::Partial { value, .. } if varies => Values::from_slice(&[*value]),
+            _ => return value,
+        };
         let new: Values = deep(|| old.iter().map(|&part| self.substitute(part, replacements)).collect());
         let result = match *self.node(value) {
             _ if new == old => value,
             Node::Apply(op, _) => self.apply(op, &new),
+            Node::Partial { origin, .. } => self.marked(new[0], origin),
             Node::Leaf { id, .. } => {
-                let choose = |this: &mut Self, node| this.choose(node, None, range, Doubt::Opaque);
+                let choose = |this: &mut Self, node| this.choose(node, None, range, Doubt::OPAQUE);
                 let other = self.once_in_scope(Node::Leaf { id, lanes: new }, choose);
                 if is_bool { self.as_truth(other) } else { other }
             }

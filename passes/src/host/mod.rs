@@ -29,12 +29,13 @@ mod judge;
 mod ladder;
 mod lanes;
 mod operators;
+mod partial;
 mod values;
 mod witness;
 
 pub use crate::prover::Interval;
 pub use control::Variable;
-pub use integers::{Arithmetic, Predicate};
+pub use integers::{Arithmetic, Partiality, Predicate};
 pub use judge::{Effort, Finding};
 pub use values::{Node, Program, Value};
 pub use witness::Counterexample;
@@ -50,6 +51,8 @@ pub enum Role {
     Layout,
     /// `index` is an address, which must be a multiple of `size`, a constant power of two.
     Aligned,
+    /// A lane that breaks it may or may not be inside. It is judged, and never guarded. Such bounds come last.
+    Unguardable,
 }
 
 /// `0 <= index < size`, unless its role says otherwise.
@@ -166,8 +169,18 @@ pub enum Decision {
     /// It is proved.
     Keep,
     Rewrite(Plan),
-    /// It is not proved, and its form is fixed.
+    /// It is not proved, and its form is fixed, or only bounds that cannot be guarded are open.
     Unproved,
+    /// The [partial operations](Program::defined_if) with these labels have to be made total first. The host then reads
+    /// its function again.
+    Define(Vec<usize>),
+}
+
+impl Decision {
+    /// The labels of [`Self::Define`].
+    pub fn undefined(&self) -> &[usize] {
+        if let Self::Define(labels) = self { labels } else { &[] }
+    }
 }
 
 /// What an operation becomes.

@@ -51,13 +51,14 @@ impl Program {
             _ => {}
         }
         let term = self.range_term(op, operands);
-        if let Some(only) = self.ranges.range(term).as_point() {
+        let is_defined = !operands.iter().any(|&operand| self.may_be_undefined(operand));
+        if let Some(only) = self.ranges.range(term).as_point().filter(|_| is_defined) {
             return if is_bool { self.truth(only != 0) } else { self.int(only as i64) };
         }
         self.once_in_scope(Node::Apply(op, Values::from_slice(operands)), |this, node| {
             let operands: Exprs = operands.iter().map(|&operand| this.entry(operand).expr).collect();
             let expr = this.b.apply(op, &operands);
-            this.bind_term(node, expr, is_bool, term, Doubt::None)
+            this.bind_term(node, expr, is_bool, term, Doubt::NONE)
         })
     }
 
@@ -78,6 +79,20 @@ impl Program {
     pub fn binary(&mut self, op: Binary, a: Value, b: Value) -> Value {
         let operands = [a, b].map(|operand| self.as_integer(operand));
         self.apply(Op::Binary(op), &operands)
+    }
+
+    /// Whether `a op b` wraps, for `+`, `-` or `*`.
+    pub fn overflows(&mut self, op: Binary, a: Value, b: Value) -> Value {
+        let [a, b] = [a, b].map(|operand| self.as_integer(operand));
+        let exact = self.ranges.exact(op, self.entry(a).term, self.entry(b).term);
+        if self.ranges.range(exact).is_within(Interval::I64) {
+            return self.truth(false);
+        }
+        let (node, operands) = (self.new_leaf(&[a, b]), [a, b].map(|operand| self.entry(operand).expr));
+        let wrapped = self.b.apply(Op::Binary(op), &operands);
+        let clamped = self.b.apply(Op::Exact, &[wrapped]);
+        let differs = self.b.compare(Compare::Ne, wrapped, clamped);
+        self.bind(node, differs, true, Interval::BOOL, Doubt::NONE)
     }
 
     /// `a op value`

@@ -6,6 +6,7 @@ use tileguard_ir::*;
 
 use super::Operation;
 use super::control::{Scope, Stored};
+use super::partial::Requirement;
 use crate::prover::{Interval, Term, Terms};
 
 /// A wrapping `i64`, or a truth value. It can be used until the scope that it was made in is closed.
@@ -28,27 +29,50 @@ pub enum Node {
         id: u32,
         lanes: Values,
     },
+    /// `value`, unless the operation that gave `origin` is undefined. See [`Program::defined_if`].
+    Partial {
+        value: Value,
+        origin: Value,
+    },
 }
 
 /// How far a run of the model may differ from a run of the host's program.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Doubt {
-    #[default]
-    None,
-    /// As far as any variable does.
-    Variables,
-    Opaque,
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Doubt {
+    pub is_opaque: bool,
+    /// It may differ as far as any variable does.
+    pub reads_variable: bool,
+    /// The partial operations that it rests on, by [`bit_of`](super::partial::bit_of).
+    pub partials: u64,
+}
+
+impl Doubt {
+    pub const NONE: Self = Self { is_opaque: false, reads_variable: false, partials: 0 };
+    pub const VARIABLES: Self = Self { reads_variable: true, ..Self::NONE };
+    pub const OPAQUE: Self = Self { is_opaque: true, ..Self::NONE };
+
+    pub fn join(self, other: Self) -> Self {
+        Self {
+            is_opaque: self.is_opaque || other.is_opaque,
+            reads_variable: self.reads_variable || other.reads_variable,
+            partials: self.partials | other.partials,
+        }
+    }
 }
 
 pub(super) struct Entry {
     pub node: Node,
     pub expr: ExprId,
+    /// The value of its `let`, if it has one.
+    pub definition: Option<ExprId>,
     pub is_bool: bool,
     /// In [`Program::ranges`].
     pub term: Term,
     pub varies: bool,
     /// Whether a leaf of it varies, so that its value in another lane cannot be worked out.
     pub hides_lanes: bool,
+    /// Its range then holds only where it is defined, so nothing is folded by it.
+    pub may_be_undefined: bool,
     pub doubt: Doubt,
 }
 
@@ -67,6 +91,9 @@ pub struct Program {
     pub(super) operations: Vec<(Operation, Doubt)>,
     /// The sizes of each buffer that is known to exist.
     pub(super) storages: Vec<Vec<Value>>,
+    pub(super) requirements: Vec<Requirement>,
+    /// What a counterexample keeps to, since the model is true to the host only there.
+    pub(super) premises: Vec<Value>,
     pub(super) scopes: Vec<Scope>,
     pub(super) variables: Vec<Stored>,
     /// Of the conditions that lead here, of all assumptions so far, and of all assignments.
@@ -95,13 +122,15 @@ impl Default for Program {
             .map(|(name, element)| b.buffer_param(Buffer::new(name, Storage::Own(Space::Global), element, &[one])));
         let (entries, choices, operations, scopes, variables, preludes, interned, trail, vector_lanes) =
             Default::default();
-        let [path_doubt, assumed_doubt, assigned_doubt] = [Doubt::None; 3];
+        let [path_doubt, assumed_doubt, assigned_doubt] = [Doubt::NONE; 3];
         Self {
             b,
             entries,
             choices,
             operations,
             storages: Vec::new(),
+            requirements: Vec::new(),
+            premises: Vec::new(),
             scopes,
             variables,
             path_doubt,
@@ -146,16 +175,30 @@ impl Program {
     }
 
     fn add_entry(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
-        let (Node::Apply(_, parts) | Node::Leaf { lanes: parts, .. }) = &node else {
-            let varies = matches!(node, Node::Lane { .. });
-            self.entries.push(Entry { node, expr, is_bool, term, varies, hides_lanes: false, doubt });
-            return Value(self.entries.len() as u32 - 1);
+        let parts = match &node {
+            Node::Apply(_, parts) | Node::Leaf { lanes: parts, .. } => parts,
+            Node::Partial { value, .. } => std::slice::from_ref(value),
+            _ => &[][..],
         };
         let parts = || parts.iter().map(|&part| self.entry(part));
-        let varies = parts().any(|part| part.varies);
+        let varies = matches!(node, Node::Lane { .. }) || parts().any(|part| part.varies);
         let hides_lanes = parts().any(|part| part.hides_lanes) || varies && matches!(node, Node::Leaf { .. });
-        let doubt = parts().map(|part| part.doubt).fold(doubt, Doubt::max);
-        self.entries.push(Entry { node, expr, is_bool, term, varies, hides_lanes, doubt });
+        let may_be_undefined = match node {
+            Node::Apply(..) => parts().any(|part| part.may_be_undefined),
+            _ => matches!(node, Node::Partial { .. }),
+        };
+        let (doubt, definition) = (parts().map(|part| part.doubt).fold(doubt, Doubt::join), None);
+        self.entries.push(Entry {
+            node,
+            expr,
+            definition,
+            is_bool,
+            term,
+            varies,
+            hides_lanes,
+            may_be_undefined,
+            doubt,
+        });
         Value(self.entries.len() as u32 - 1)
     }
 
@@ -179,9 +222,19 @@ impl Program {
 
     pub(super) fn bind_term(&mut self, node: Node, expr: ExprId, is_bool: bool, term: Term, doubt: Doubt) -> Value {
         let symbol = self.next_symbol();
-        self.b.push(StmtKind::Let(symbol, expr));
+        // A name or a literal is shared, and a definition has to be its own.
+        let definition = match self.b[expr] {
+            Expr::Apply(..) | Expr::Access(..) => expr,
+            ref shared => {
+                let copy = shared.clone();
+                self.b.expr(copy)
+            }
+        };
+        self.b.push(StmtKind::Let(symbol, definition));
         let name = self.b.expr(Expr::Name(symbol));
-        self.add_entry(node, name, is_bool, term, doubt)
+        let value = self.add_entry(node, name, is_bool, term, doubt);
+        self.entries[value.0 as usize].definition = Some(definition);
+        value
     }
 
     pub(super) fn once_in_scope(&mut self, node: Node, make: impl FnOnce(&mut Self, Node) -> Value) -> Value {
@@ -200,7 +253,7 @@ impl Program {
         }
         let (is_bool, expr) = (matches!(expr, Expr::Bool(_)), self.b.expr(expr));
         let term = self.ranges.constant(number);
-        let value = self.add_entry(node.clone(), expr, is_bool, term, Doubt::None);
+        let value = self.add_entry(node.clone(), expr, is_bool, term, Doubt::NONE);
         self.interned.insert(node, value);
         value
     }
@@ -233,7 +286,7 @@ impl Program {
         name: Option<&str>,
         range: Interval,
     ) -> Value {
-        let value = self.choose(node, name, range, Doubt::None);
+        let value = self.choose(node, name, range, Doubt::NONE);
         self.preludes[prelude].extend(self.b.body.pop());
         value
     }
@@ -245,7 +298,7 @@ impl Program {
 
     /// A value that can really be anything in `range` here, such as a thread's id.
     pub fn choice(&mut self, name: &str, range: Interval) -> Value {
-        self.choose(self.new_leaf(&[]), Some(name), range, Doubt::None)
+        self.choose(self.new_leaf(&[]), Some(name), range, Doubt::NONE)
     }
 
     /// A [choice](Self::choice) that a counterexample shows only if it is about alignment.
@@ -257,13 +310,17 @@ impl Program {
 
     /// A value of which only its range is known. It differs from lane to lane if one of `lanes` does.
     pub fn opaque(&mut self, range: Interval, lanes: &[Value]) -> Value {
-        self.choose(self.new_leaf(lanes), None, range, Doubt::Opaque)
+        self.choose(self.new_leaf(lanes), None, range, Doubt::OPAQUE)
     }
 
     /// An element of memory that nothing writes, which `memory`, an input, stands for. Equal indices give one value.
     pub fn unchanging(&mut self, memory: Value, indices: &[Value], range: Interval) -> Value {
         let node = Node::Leaf { id: memory.0, lanes: indices.into() };
-        self.once_in_scope(node, |this, node| this.choose(node, None, range, Doubt::Opaque))
+        self.once_in_scope(node, |this, node| this.choose(node, None, range, Doubt::OPAQUE))
+    }
+
+    pub(super) fn choice_ranges(&self) -> Vec<Interval> {
+        self.choices.iter().map(|choice| self.range(choice.value)).collect()
     }
 
     pub fn ints<T: Copy + Into<i64>>(&mut self, values: &[T]) -> Vec<Value> {

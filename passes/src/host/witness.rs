@@ -27,10 +27,8 @@ pub struct Counterexample {
 impl Judge<'_> {
     pub(super) fn add_counterexamples(&mut self, findings: &mut [Vec<Finding>]) {
         let program = self.program;
-        let is_faithful = |doubt| match doubt {
-            Doubt::Variables => program.assigned_doubt != Doubt::Opaque,
-            doubt => doubt == Doubt::None,
-        };
+        let is_faithful =
+            |doubt: Doubt| !doubt.is_opaque && !(doubt.reads_variable && program.assigned_doubt.is_opaque);
         let operands = findings.iter_mut().enumerate().flat_map(|(at, it)| it.iter_mut().map(move |it| (at, it)));
         let open = operands.filter(|(at, it)| !it.open.is_empty() && is_faithful(program.operations[*at].1));
         for (at, finding) in open.take(MAX_SEARCHES) {
@@ -41,6 +39,10 @@ impl Judge<'_> {
     fn counterexample(&mut self, at: usize, check: Check) -> Option<Counterexample> {
         let (program, kernel) = (self.program, self.a.kernel);
         let (context, goal) = (self.live(at, check.operand), self.goal(at, check));
+        let context = program.premises.iter().fold(context, |context, &premise| {
+            let premise = self.term(premise);
+            self.a.prover.assume(context, premise)
+        });
         let mut roots = self.a.prover.all_facts(context);
         roots.extend(self.checks(at, check.operand).into_iter().map(|other| self.goal(at, other)));
         let used = self.a.prover.terms.subterms(&roots, 4096);

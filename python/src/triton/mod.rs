@@ -4,6 +4,9 @@ mod masks;
 mod offsets;
 mod reader;
 mod syntax;
+mod total;
+
+use std::borrow::Cow;
 
 use itertools::Itertools;
 use pyo3::prelude::*;
@@ -22,6 +25,9 @@ type Place = Option<(String, u32)>;
 /// What a launch is known to have: for each argument its value, or the span of a pointer in elements, and its grid.
 type Known = (Vec<Option<i64>>, [Option<i64>; 3]);
 
+/// The kernel with the offset of every pointer.
+type Traced = (Op, Tables, FxHashMap<Id, Id>);
+
 #[pyclass(frozen, module = "tileguard._native")]
 pub struct Ttir {
     /// The module as it was read, and the position of the kernel in it.
@@ -29,8 +35,7 @@ pub struct Ttir {
     kernel: usize,
     tables: Tables,
     bases: FxHashMap<Id, usize>,
-    /// The kernel with the offset of every pointer.
-    traced: (Op, Tables, FxHashMap<Id, Id>),
+    traced: Traced,
     sites: Vec<Site>,
     /// The name and the place of each operation that may touch memory in a way that is not known.
     #[pyo3(get)]
@@ -42,8 +47,8 @@ impl Ttir {
         &self.traced.0.regions[0][0].arguments
     }
 
-    fn read(&self, names: &[String], (values, grid): &Known) -> (Program, Reader<'_>) {
-        let (function, tables, offsets) = &self.traced;
+    fn read<'a>(&'a self, traced: &'a Traced, names: &[String], (values, grid): &Known) -> (Program, Reader<'a>) {
+        let (function, tables, offsets) = traced;
         let types = tables.integer_types();
         let (mut im, mut spans) = (Importer::new(&types), Vec::new());
         for (at, &id) in self.arguments().iter().enumerate() {
@@ -90,7 +95,7 @@ impl Ttir {
         let offsets = offsets::trace(&mut function, &mut traced_tables, &bases);
         let traced = (function, traced_tables, offsets);
         let mut this = Self { module, kernel, tables, bases, traced, sites: Vec::new(), unanalyzed: Vec::new() };
-        let Reader { sites, mut unanalyzed, .. } = this.read(&[], &Known::default()).1;
+        let Reader { sites, mut unanalyzed, .. } = this.read(&this.traced, &[], &Known::default()).1;
         unanalyzed.retain(|(_, name)| calls_touch_memory || name != "tt.call");
         this.unanalyzed = unanalyzed.into_iter().map(|(handle, name)| (name, this.tables.place(handle))).collect();
         this.sites = sites;
@@ -109,12 +114,13 @@ impl Ttir {
     }
 
     fn findings(&self, py: Python, names: Vec<String>, known: Known) -> PyResult<Vec<FindingTuple>> {
-        let findings = py.detach(|| self.read(&names, &known).0.findings(true)).map_err(failure)?;
+        let findings = py.detach(|| self.read(&self.traced, &names, &known).0.findings(true)).map_err(failure)?;
         Ok(findings.into_iter().flatten().map(finding).collect())
     }
 
-    /// For each site the checks that it needs, as bits, or `None` if it needs some and can take none.
-    fn plan(&self, py: Python, known: Known) -> PyResult<Vec<Option<u8>>> {
+    /// For each site the checks that it needs, as bits, or `None` if it needs some and can take none. Then the handles
+    /// of the divisions and shifts that have to be made total.
+    fn plan(&self, py: Python, known: Known) -> PyResult<(Vec<Option<u8>>, Vec<usize>)> {
         let checks = |decision| match decision {
             Decision::Keep => Some(0),
             Decision::Rewrite(plan) => {
@@ -124,24 +130,32 @@ impl Ttir {
                     .flat_map(|it| if let Action::Lanes(checks) = &it.action { &checks[..] } else { &[] });
                 Some(bits(plan.guard.iter().chain(lanes)))
             }
-            Decision::Unproved => None,
+            Decision::Unproved | Decision::Define(_) => None,
         };
-        Ok(py
-            .detach(|| self.read(&[], &known).0.decisions(Effort::Search))
-            .map_err(failure)?
-            .into_iter()
-            .map(checks)
-            .collect())
+        let (mut traced, mut made_total) = (Cow::Borrowed(&self.traced), Vec::new());
+        loop {
+            let decisions =
+                py.detach(|| self.read(&traced, &[], &known).0.decisions(Effort::Search)).map_err(failure)?;
+            let undefined = decisions.iter().flat_map(Decision::undefined).filter(|at| !made_total.contains(*at));
+            let undefined = undefined.copied().unique().collect_vec();
+            if undefined.is_empty() {
+                return Ok((decisions.into_iter().map(checks).collect(), made_total));
+            }
+            let (function, tables, _) = traced.to_mut();
+            total::make_total(function, tables, &undefined);
+            made_total.extend(undefined);
+        }
     }
 
-    /// The module with the checks of `plan`, and with a last argument for each of `spans`.
-    fn masked(&self, plan: Vec<u8>, spans: Vec<(Vec<usize>, Option<String>, bool)>) -> String {
+    /// The module with the checks of `plan`, total forms for `undefined`, and a last argument for each of `spans`.
+    fn masked(&self, plan: Vec<u8>, undefined: Vec<usize>, spans: Vec<(Vec<usize>, Option<String>, bool)>) -> String {
         let (mut module, mut tables) = (self.module.clone(), self.tables.clone());
         let open = self.sites.iter().zip(plan).filter(|&(_, checks)| checks != 0).collect_vec();
         let mut bases = self.bases.clone();
         bases.retain(|_, argument| open.iter().any(|(site, _)| site.argument == *argument));
         tables.spellings[module.handle].attributes.clear();
         let function = &mut module.regions[0][0].ops[self.kernel];
+        total::make_total(function, &mut tables, &undefined);
         let offsets = offsets::trace(function, &mut tables, &bases);
         let checks = open.into_iter().map(|(site, checks)| (site.handle, checks)).collect();
         masks::Masker::new(&mut tables, &bases, &offsets, checks).run(function, &spans);

@@ -1,7 +1,7 @@
 //! Translates the operations of Triton's own dialect.
 
 use rustc_hash::FxHashMap;
-use tileguard::host::{Bound, Form, Operand, Operation, Program, Value};
+use tileguard::host::{Bound, Form, Operand, Operation, Value};
 use tileguard::ir::{Binary, Compare, limits};
 use tileguard::prover::Interval;
 use tileguard::ssa::{Dialects, Id, Importer, Op};
@@ -88,28 +88,6 @@ impl Reader<'_> {
         Some(())
     }
 
-    /// The generated loop adds the step and compares with `<`. If the step is not positive or that sum wraps, the counter
-    /// can be anything, for any number of rounds.
-    fn counted_loop(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
-        let bits = im.types[op.operands[0]].bits.filter(|&bits| bits > 1 && op.ints("unsignedCmp").is_none())?;
-        let ([start, end, step], range) = ([0, 1, 2].map(|at| im.get(op.operands[at])), Interval::of_width(bits));
-        let p = &mut im.p;
-        let (most, one) = (p.int(range.hi as i64), p.int(1));
-        let room = p.binary(Binary::Sub, most, step);
-        // The sum after the last round is at most `end - 1 + step`.
-        let last = p.binary_int(Binary::Add, room, 1);
-        let conditions = [p.compare(Compare::Ge, step, one), p.compare(Compare::Le, end, last)];
-        let is_regular = p.all(conditions);
-        let [least, endless] = [0, i64::MAX].map(|it| p.int(it));
-        let bounds = [(start, least), (end, endless), (step, one)].map(|(own, other)| p.select(is_regular, own, other));
-        let counter = |p: &mut Program, counter| {
-            let any = p.opaque(range, &[]);
-            p.select(is_regular, counter, any)
-        };
-        im.loop_seen_as(op, bounds, &op.operands[3..], self, counter);
-        Some(())
-    }
-
     fn integer(&self, im: &mut Importer, op: &Op) -> Option<()> {
         let (&[result], types) = (&op.results[..], im.types) else { return None };
         op.operands.iter().chain([&result]).all(|&id| types[id].bits.is_some()).then_some(())?;
@@ -135,11 +113,9 @@ impl Reader<'_> {
 
 impl Dialects for Reader<'_> {
     fn translate(&mut self, im: &mut Importer, op: &Op) -> bool {
-        match &op.name[..] {
-            // A launch may make it false, and would then prove everything.
-            "llvm.intr.assume" => return true,
-            "scf.for" if self.counted_loop(im, op).is_some() => return true,
-            _ => {}
+        // A launch may make it false, and would then prove everything.
+        if op.name == "llvm.intr.assume" {
+            return true;
         }
         let is_known = match access(&op.name) {
             Some((verb, mask)) => self.site(im, op, verb, mask),

@@ -28,11 +28,17 @@ def adopt(function: Any, original: Any) -> None:
 
 class MaskedFunction(JITFunction):
     def __init__(
-        self, original: Any, sites: list[Any], plan: tuple[int, ...], pointers: dict[str, tuple[int, ...]]
+        self,
+        original: Any,
+        sites: list[Any],
+        plan: tuple[int, ...],
+        undefined: list[int],
+        pointers: dict[str, tuple[int, ...]],
     ) -> None:
         """`pointers` has the name of each whose span is passed, and the positions in the TTIR of all that share it."""
         adopt(self, original)
         self.original, self.sites, self.plan, self.pointers = original, sites, plan, pointers
+        self.undefined = undefined
         hidden = [inspect.Parameter(hidden_name(it), inspect.Parameter.KEYWORD_ONLY, default=0) for it in pointers]
         self.signature = original.signature.replace(parameters=[*original.signature.parameters.values(), *hidden])
         first = len(original.params)
@@ -48,7 +54,7 @@ class MaskedFunction(JITFunction):
 class MaskedSource(ASTSource):
     def hash(self) -> str:
         """Keeps it apart from the original in Triton's cache."""
-        key = (super().hash(), _native.VERSION, self.fn.plan, self.fn.pointers)
+        key = (super().hash(), _native.VERSION, self.fn.plan, self.fn.undefined, self.fn.pointers)
         return hashlib.sha256(repr(key).encode()).hexdigest()
 
     def make_ir(self, target: Any, options: Any, _functions: Any, _modules: Any, context: Any) -> Any:
@@ -67,7 +73,7 @@ class MaskedSource(ASTSource):
             raise Error(f"`{original.__name__}` has other accesses for {target} than those that were judged")
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "masked.ttir")
-            path.write_text(ttir.masked(self.fn.plan, spans))
+            path.write_text(ttir.masked(self.fn.plan, self.fn.undefined, spans))
             module = ir.parse_mlir_module(str(path), context)
         module.context = context
         return module

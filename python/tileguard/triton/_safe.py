@@ -26,7 +26,7 @@ class SafeFunction(JITFunction):
         adopt(self, original)
         self._analyses: dict[str, Analysis] = {}
         self._kernels: dict[Any, Any] = {}
-        self._plans_for_any_launch: dict[int, list[int | None]] = {}
+        self._plans_for_any_launch: dict[int, tuple[list[int | None], list[int]]] = {}
         self._launches: dict[Any, Launch] = {}
         self._dispatch: Callable[..., Any] = self._first_launch
 
@@ -55,7 +55,7 @@ class SafeFunction(JITFunction):
                 warnings.warn(str(Unanalyzed(name, *place or ())), UnprovedWarning, stacklevel=3)
         if not has_room and id(ttir) not in self._plans_for_any_launch:
             self._plans_for_any_launch[id(ttir)] = ttir.plan(([], [None] * 3))
-        checks = ttir.plan((values, sizes)) if has_room else self._plans_for_any_launch[id(ttir)]
+        checks, undefined = ttir.plan((values, sizes)) if has_room else self._plans_for_any_launch[id(ttir)]
         if None in checks:
             warnings.warn("`atomic_cas` on a tensor takes no mask, and is not proved", UnprovedWarning, stacklevel=3)
         plan = tuple(it or 0 for it in checks)
@@ -64,9 +64,11 @@ class SafeFunction(JITFunction):
         for at in sorted({at for (at, _, _), needs in zip(ttir.sites, plan) if needs}):
             by_span[values[at]] = (*by_span.get(values[at], ()), at)
         pointers = {analysis.names[group[0]]: group for group in by_span.values()}
-        if (version := (id(ttir), plan, *pointers.values())) not in self._kernels:
+        if (version := (id(ttir), plan, tuple(undefined), *pointers.values())) not in self._kernels:
             self._kernels[version] = (
-                MaskedFunction(self.original, ttir.sites, plan, pointers) if pointers else self.original
+                MaskedFunction(self.original, ttir.sites, plan, undefined, pointers)
+                if pointers or undefined
+                else self.original
             )
         # Only a stand-in has no span, and nothing runs on one.
         spans = {hidden_name(name): values[group[0]] or 0 for name, group in pointers.items()}

@@ -27,6 +27,8 @@ struct View {
     ty: String,
     is_contiguous: bool,
     locate: Locate,
+    /// Its rows, its columns, and how far apart its rows are, if its last stride is 1.
+    grid: Formula<[i64; 3]>,
 }
 
 struct Writer<'a> {
@@ -81,12 +83,16 @@ impl Writer<'_> {
                         [first(window, values).wrapping_add(at[0]), second(window, values).wrapping_add(at[1] * step)],
                     )
                 };
-                View { name, ty: own, is_contiguous, locate: Rc::new(locate) }
+                let grid =
+                    move |window: &Window, values: &Parameters| [rows, columns, (parent.grid)(window, values)[2]];
+                View { name, ty: own, is_contiguous, locate: Rc::new(locate), grid: Rc::new(grid) }
             }
             2 if is_first => {
                 let own = typed(&format!("{rows}x{columns}"), "1");
                 let lists = format!("offset: [{a}], sizes: [{rows}, {columns}], strides: [{b}, 1]");
                 let name = self.bind(format!("memref.reinterpret_cast {name} to {lists} : {ty} to {own}"));
+                let pitch = second.clone();
+                let grid = Rc::new(move |window: &Window, values: &Parameters| [rows, columns, pitch(window, values)]);
                 let locate = move |window: &Window, values: &Parameters, at: [i64; 2]| {
                     let flat = first(window, values)
                         .wrapping_add(at[0].wrapping_mul(second(window, values)))
@@ -94,7 +100,7 @@ impl Writer<'_> {
                     let last = window.at(&[window.sizes[0] - 1, window.sizes[1] - 1])? as i64;
                     (is_within(at) && (window.offset..=last).contains(&flat)).then_some(flat as usize)
                 };
-                View { name, ty: own, is_contiguous: true, locate: Rc::new(locate) }
+                View { name, ty: own, is_contiguous: true, locate: Rc::new(locate), grid }
             }
             _ => {
                 let any = typed("?x?", "?");
@@ -105,6 +111,7 @@ impl Writer<'_> {
                     ty: any,
                     is_contiguous: false,
                     locate: Rc::new(move |window, values, [i, j]| locate(window, values, [j, i])),
+                    grid: parent.grid,
                 }
             }
         }
@@ -122,7 +129,8 @@ impl Writer<'_> {
     }
 
     fn access(&mut self, view: View) -> Meaning {
-        let (View { name, ty, locate, is_contiguous }, (i, row), (j, column)) = (view, self.index(), self.index());
+        let (View { name, ty, locate, is_contiguous, grid }, (i, row), (j, column)) =
+            (view, self.index(), self.index());
         let (place, writes) = (format!("{name}[{i}, {j}]"), self.random.bool());
         let kind = self.random.u8(..if is_contiguous { 8 } else { 3 });
         let shape = match kind {
@@ -235,8 +243,15 @@ impl Writer<'_> {
             let (start, mut printed) = ([row(window, values), column(window, values)], Vec::new());
             for (&(step, column), value) in lanes.iter().zip(100..) {
                 let is_on = end.as_ref().is_none_or(|end| column < end(window, values));
-                let at =
-                    locate(window, values, [0, 1].map(|axis| start[axis].wrapping_add(step[axis]))).filter(|_| is_on);
+                let (mut at, [rows, columns, pitch]) =
+                    ([0, 1].map(|axis| start[axis].wrapping_add(step[axis])), grid(window, values));
+                // An offset counts in memory, and may lead into another row.
+                if kind == 7 && (0..rows).contains(&at[0]) && !(0..columns).contains(&at[1]) {
+                    let flat = at[0].wrapping_mul(pitch).wrapping_add(at[1]);
+                    let row = flat / pitch.max(1);
+                    at = [row, flat.wrapping_sub(row.wrapping_mul(pitch))];
+                }
+                let at = locate(window, values, at).filter(|_| is_on);
                 printed.extend((!writes).then(|| at.map_or(fill, |at| buffer[at])));
                 at.filter(|_| writes).into_iter().for_each(|at| buffer[at] = value as f32);
                 at.filter(|_| is_atomic).into_iter().for_each(|at| buffer[at] += value as f32);
@@ -260,6 +275,7 @@ fn legalized_functions_give_the_safe_reading_and_touch_nothing_else() {
                 ty: ty.clone(),
                 is_contiguous: true,
                 locate: Rc::new(|window, _, at| window.at(&at)),
+                grid: Rc::new(|window, _| [window.sizes[0], window.sizes[1], window.strides[0]]),
             };
             let view = (0..depth).fold(root, |view, level| writer.view(view, level == 0));
             let meaning = writer.access(view);

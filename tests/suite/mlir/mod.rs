@@ -1,6 +1,7 @@
 //! MLIR, through the CLI and the pass. In `tests/mlir`, every site is proved but those that a line's comment names.
 
 mod generated;
+mod harm;
 mod runner;
 mod upstream;
 
@@ -55,12 +56,41 @@ fn each_site_has_the_verdict_that_its_line_says() {
 
 #[test]
 fn rewrites() {
-    for name in ["elements", "vectors", "views", "wrapping", "nvgpu"] {
+    for name in ["elements", "vectors", "views", "wrapping", "nvgpu", "undefined"] {
         snapshot(
             &format!("mlir_{name}"),
             &legalized(&std::fs::read_to_string(format!("tests/mlir/{name}.mlir")).unwrap()),
         );
     }
+}
+
+/// Each `main` in `tests/mlir/printed` prints what its comments say, once it is legalized.
+#[test]
+fn results() {
+    for (name, source) in files_ending_in("tests/mlir/printed", "mlir") {
+        let numbers = |list: &str| list.split(", ").map(|number| number.parse().unwrap()).collect::<Vec<f32>>();
+        let wanted = source.lines().filter_map(|line| line.split_once("// prints ")).flat_map(|line| numbers(line.1));
+        assert_eq!(runner::printed(&legalized(&source)).concat(), wanted.collect_vec(), "{name}");
+    }
+}
+
+#[test]
+fn what_cannot_be_mended_is_refused() {
+    let function = |arguments: &str, body: &str| format!("func.func @f({arguments}, %i: index) {{\n{body}\nreturn\n}}");
+    let before_start = "%at = memref.load %Ends[%i] : memref<4xindex>\nmemref.store %i, %Ends[%at] : memref<4xindex>";
+    let odd_atomic = "%c2 = arith.constant 2 : index\n%odd = memref.view %bytes[%c2][] : memref<8xi8> to memref<i32>
+        %old = memref.atomic_rmw addi %x, %odd[] : (i32, memref<i32>) -> i32";
+    let narrow = "module attributes {dlti.dl_spec = #dlti.dl_spec<index = 32 : i32>} { func.func @f() { return } }";
+    for (source, wanted) in [
+        (function("%A: memref<4xmemref<f32>>", "%x = memref.load %A[%i] : memref<4xmemref<f32>>"), "cannot be guarded"),
+        (function("%Ends: memref<4xindex>", before_start), "give it a `tileguard.fill`"),
+        (function("%bytes: memref<8xi8> {llvm.align = 4 : i64}, %x: i32", odd_atomic), "2 bytes past an aligned one"),
+        (narrow.into(), "`index` has 32 bits"),
+    ] {
+        let (code, output, errors) = on_text(&["legalize"], &source);
+        assert!(code == 2 && output.is_empty() && errors.contains(wanted), "{errors}");
+    }
+    legalized(&function("%Ends: memref<4xindex> {tileguard.fill = 0 : index}", before_start));
 }
 
 #[test]
@@ -83,7 +113,7 @@ fn what_is_not_known_stays_and_is_reported() {
     assert_eq!(code, 0);
     upstream_tool("mlir-opt", &["--allow-unregistered-dialect"], &output);
     snapshot("mlir_foreign", &(errors + &output));
-    assert_eq!(sites(&output).iter().filter(|site| site["verdict"] != "proved").count(), 7);
+    assert_eq!(sites(&output).iter().filter(|site| site["verdict"] != "proved").count(), 10);
 }
 
 #[test]
@@ -130,7 +160,18 @@ fn the_pass_runs_on_a_module_or_on_each_function() {
         assert!(module.as_operation().verify() && module.as_operation().to_string().contains("scf.if"));
         assert_eq!(
             *left.lock().unwrap(),
-            ["my.touch", "linalg.fill", "llvm.store", "func.call", "func.return", "vector.maskedload", "my.store"]
+            [
+                "my.touch",
+                "linalg.fill",
+                "llvm.store",
+                "func.call",
+                "func.return",
+                "vector.maskedload",
+                "my.store",
+                "tensor.extract",
+                "tensor.insert",
+                "memref.store"
+            ]
         );
     }
 }

@@ -7,7 +7,8 @@ use std::process::Command;
 use itertools::Itertools;
 
 const LOWERING: &str = "--pass-pipeline=builtin.module(func.func(lower-vector-mask,lower-vector-multi-reduction),\
-    convert-vector-to-scf,expand-strided-metadata,lower-affine,convert-scf-to-cf,convert-vector-to-llvm,\
+    convert-linalg-to-loops,convert-vector-to-scf,expand-strided-metadata,affine-expand-index-ops,lower-affine,\
+    convert-scf-to-cf,arith-expand,convert-vector-to-llvm,\
     finalize-memref-to-llvm,convert-to-llvm,reconcile-unrealized-casts)";
 
 fn prefix() -> String {
@@ -120,9 +121,14 @@ pub fn run(module: &str, len: usize, calls: &[Call]) -> Vec<Vec<f32>> {
         writeln!(main, "call @show(%all) : ({all}) -> ()").unwrap();
     }
     let whole = format!("{}{main}return\n}}\n}}", module.trim_end().strip_suffix('}').unwrap());
+    printed(&whole)
+}
+
+/// The numbers that `main` prints, in groups that a `|` ends.
+pub fn printed(module: &str) -> Vec<Vec<f32>> {
     let libraries =
         format!("--shared-libs={0}/lib/libmlir_c_runner_utils.so.22.1,{0}/lib/libmlir_runner_utils.so.22.1", prefix());
-    let lowered = upstream_tool("mlir-opt", &[LOWERING], &whole);
+    let lowered = upstream_tool("mlir-opt", &[LOWERING], module);
     let output = upstream_tool("mlir-runner", &["-e", "main", "--entry-point-result=void", &libraries], &lowered);
     let numbers = |text: &str| {
         text.split(['(', ')', ',', ' ', '\n']).filter(|it| !it.is_empty()).map(|it| it.parse().unwrap()).collect()
