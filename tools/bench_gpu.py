@@ -17,7 +17,16 @@ from triton import cdiv
 from gpu_cases import BENCHMARKS, Benchmark, Problem
 from gpu_launch import Kernel, Launch, milliseconds, tileguard
 
-COLUMNS = ["tileguard", "unguarded", "each element", "Triton", "TileLang", "PyTorch", "device copy"]
+COLUMNS = [
+    "tileguard",
+    "unguarded",
+    "each element",
+    "Triton",
+    "TileLang",
+    "PyTorch",
+    "compiled or padded",
+    "device copy",
+]
 Times = dict[str, float]
 
 
@@ -70,6 +79,7 @@ def measure(options: argparse.Namespace, name: str, shape: tuple[int, ...]) -> T
     for label, launch in launches.items():
         verify(f"{name} {shape}, {label},", launch, problem)
     launches["PyTorch/0"] = problem.pytorch
+    launches |= {f"compiled or padded/{at}": launch for at, launch in enumerate(problem.libraries)}
     if not name.startswith("gemm"):
         original = problem.pytorch().contiguous()
         launches["device copy/0"] = partial(torch.empty_like(original).copy_, original)
@@ -82,7 +92,7 @@ def measure(options: argparse.Namespace, name: str, shape: tuple[int, ...]) -> T
 
 def plot(results: dict[str, Times], path: Path) -> None:
     figure, axes = pyplot.subplots(figsize=(9, 0.27 * len(results) + 1.2), layout="constrained")
-    for column, marker in zip(COLUMNS[1:], "|xosD+"):
+    for column, marker in zip(COLUMNS[1:], "|xosD*+"):
         rows = [(at, times) for at, times in enumerate(results.values()) if column in times]
         ratios = [times[column] / times["tileguard"] for _, times in rows]
         axes.scatter(ratios, [at for at, _ in rows], label=column, marker=marker, s=28)
@@ -93,7 +103,7 @@ def plot(results: dict[str, Times], path: Path) -> None:
     axes.minorticks_off()
     axes.invert_yaxis()
     axes.grid(alpha=0.25)
-    figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    figure.legend(loc="outside upper center", ncols=7, frameon=False)
     figure.savefig(path, dpi=110)
 
 
@@ -109,7 +119,9 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="draws the random shapes")
     parser.add_argument("--random", type=int, default=2, help="how many random shapes each kernel gets")
     options = parser.parse_args()
-    print(f"{torch.cuda.get_device_name()}, ms\n\n| Kernel and shape | {' | '.join(COLUMNS)} |\n|---{'|---' * 7}|")
+    print(
+        f"{torch.cuda.get_device_name()}, ms\n\n| Kernel and shape | {' | '.join(COLUMNS)} |\n|---{'|---' * len(COLUMNS)}|"
+    )
     results = {}
     for name in options.kernels:
         source = random.Random(f"{name}{options.seed}")

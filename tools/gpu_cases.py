@@ -24,6 +24,8 @@ class Problem:
     triton: list[Launch] = field(default_factory=list)
     # The part of the output that is written.
     written: Any = ...
+    # Other ways to the same result, of which the fastest counts.
+    libraries: list[Launch] = field(default_factory=list)
 
 
 @dataclass
@@ -48,7 +50,15 @@ def gemm(columns: int, m: int, n: int, k: int) -> Problem:
         partial(gpu_triton.gemm[cdiv(n, it[1]), cdiv(m, it[0])], *arguments, *it[:3], num_warps=it[3], num_stages=3)
         for it in tilings
     ]
-    return Problem((cdiv(n, columns), cdiv(m, 128)), arguments, lambda: a @ b.T, triton)
+    torch.compiler.reset()
+    compiled = partial(torch.compile(lambda a, b: a @ b.T, dynamic=False), a, b)
+    compiled()
+
+    def padded() -> Any:
+        pad = torch.nn.functional.pad
+        return (pad(a, (0, -k % 64)) @ pad(b, (0, -k % 64, 0, -n % 8)).T)[:, :n].contiguous()
+
+    return Problem((cdiv(n, columns), cdiv(m, 128)), arguments, lambda: a @ b.T, triton, libraries=[compiled, padded])
 
 
 def rms_norm(m: int, n: int) -> Problem:

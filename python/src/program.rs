@@ -4,7 +4,7 @@ use std::cell::{RefCell, RefMut};
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
-use tileguard::host::{self, Action, At, Check, Decision, Effort, Finding, Form, Role, Test, Value, Variable};
+use tileguard::host::{self, Action, At, Cell, Check, Decision, Effort, Finding, Form, Role, Test, Value, Variable};
 use tileguard::ir::{Binary, Compare};
 use tileguard::prover::Interval;
 
@@ -67,9 +67,21 @@ impl Program {
         Self::default()
     }
 
-    /// Translates an expression of TIR, and hands `reader` each node that is no arithmetic.
-    fn term(&self, expr: &Bound<PyAny>, reader: &Bound<PyAny>) -> PyResult<tir::Term> {
-        Ok(tir::read(self, expr, reader)?.term)
+    /// Translates an expression of TIR, and hands `reader` each node that is no arithmetic or may be undefined.
+    fn term(&self, expr: &Bound<PyAny>, reader: &Bound<PyAny>, is_strict: bool) -> PyResult<tir::Term> {
+        Ok(tir::read(self, expr, reader, tir::Overflow { is_strict, wraps: false })?.term)
+    }
+
+    fn put(&self, memory: usize, value: u32) {
+        self.p().put(Cell::Memory(memory), Value(value));
+    }
+
+    fn take(&self, memory: usize, value: u32) {
+        self.p().take(Cell::Memory(memory), Value(value));
+    }
+
+    fn defined_if(&self, label: usize, condition: u32, result: u32) -> u32 {
+        self.p().defined_if(label, Value(condition), Value(result)).0
     }
 
     /// Gives a variable of TIR its value, or `None` if it is no integer.
@@ -123,6 +135,7 @@ impl Program {
             "-" => p.binary(Binary::Sub, a, b),
             "*" => p.binary(Binary::Mul, a, b),
             "//" => p.binary(Binary::Div, a, b),
+            "max" => p.binary(Binary::Max, a, b),
             "<" => p.compare(Compare::Lt, a, b),
             "==" => p.compare(Compare::Eq, a, b),
             "and" => p.and(a, b),
@@ -223,8 +236,8 @@ impl Program {
         Ok(findings.into_iter().map(|operands| operands.into_iter().map(finding).collect()).collect())
     }
 
-    /// `None` for an operation that is proved.
-    fn plans(&self) -> PyResult<Vec<Option<PlanTuple>>> {
+    /// `None` for an operation that is proved. Also the labels of the partial operations to make total first.
+    fn plans(&self) -> PyResult<(Vec<Option<PlanTuple>>, Vec<usize>)> {
         let rung = |rung: &host::Rung| match &rung.action {
             Action::Whole => (checks(&rung.checks), "whole", Vec::new(), 0),
             Action::ZeroUnless(own) => (checks(&rung.checks), "zero_unless", checks(own), 0),
@@ -238,6 +251,8 @@ impl Program {
             }
             Decision::Unproved | Decision::Define(_) => Some(PlanTuple::default()),
         };
-        Ok(self.p().decisions(Effort::Search).map_err(failure)?.into_iter().map(plan).collect())
+        let decisions = self.p().decisions(Effort::Search).map_err(failure)?;
+        let undefined = decisions.iter().flat_map(Decision::undefined).copied().collect();
+        Ok((decisions.into_iter().map(plan).collect(), undefined))
     }
 }

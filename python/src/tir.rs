@@ -7,7 +7,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::types::{PyList, PyString};
 use rustc_hash::FxHashMap;
-use tileguard::host::{self, Interval, Value};
+use tileguard::host::{self, Arithmetic, Interval, Value};
 use tileguard::ir::{Binary, Compare, Op, deep};
 
 use crate::program::Program;
@@ -27,6 +27,15 @@ type Wraps = Option<(u32, u32)>;
 struct Width {
     bits: u32,
     is_signed: bool,
+}
+
+/// What becomes of a signed overflow, which C leaves undefined.
+#[derive(Clone, Copy)]
+pub struct Overflow {
+    /// In 32 bits it is undefined too, outside an index. In one, both values are followed.
+    pub is_strict: bool,
+    /// It does no harm: only low bits are used, or a rewrite has made the arithmetic unsigned.
+    pub wraps: bool,
 }
 
 pub struct Read {
@@ -50,6 +59,8 @@ enum Kind {
     Select,
     Ramp,
     Broadcast,
+    /// The brackets of unsigned arithmetic: true for the outer one, and false for those of its operands.
+    Wrapping(bool),
     Call,
     Other,
 }
@@ -63,6 +74,8 @@ pub struct Memory {
     vars: ByNode<(Option<u32>, Option<Width>)>,
     /// Of the pure expressions since the last change of scope or of a variable.
     terms: ByNode<(Option<[u32; 2]>, Wraps, Option<Width>)>,
+    /// How many operations that may be undefined have been met. They count where they stand, so no term with one is kept.
+    partials: usize,
 }
 
 fn address(node: &Node) -> PyResult<usize> {
@@ -134,7 +147,7 @@ fn plain(value: Option<u32>, width: Option<Width>) -> Read {
     Read { term: (value, value, None, None), width }
 }
 
-pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
+pub fn read(program: &Program, node: &Node, reader: &Node, overflow: Overflow) -> PyResult<Read> {
     let (py, kind) = (node.py(), program.tir.borrow_mut().kind(node)?);
     match kind {
         Kind::Literal => {
@@ -146,11 +159,16 @@ pub fn read(program: &Program, node: &Node, reader: &Node) -> PyResult<Read> {
         _ => {}
     }
     let key = address(node)?;
-    if let Some(&(_, (values, wraps, width))) = program.tir.borrow().terms.get(&key) {
+    if let Some(&(_, (values, wraps, width))) = program.tir.borrow().terms.get(&key)
+        && !(overflow.is_strict && (wraps.is_some() || values.is_some_and(|[wrapped, exact]| wrapped != exact)))
+    {
         return Ok(Read { term: (values.map(|it| it[0]), values.map(|it| it[1]), wraps, None), width });
     }
-    let found = deep(|| compound(program, node, kind, reader))?;
-    if let (wrapped, exact, wraps, None) = found.term {
+    let partials = program.tir.borrow().partials;
+    let found = deep(|| compound(program, node, kind, reader, overflow))?;
+    if let (wrapped, exact, wraps, None) = found.term
+        && partials == program.tir.borrow().partials
+    {
         let values = wrapped.zip(exact).map(Into::into);
         program.tir.borrow_mut().terms.insert(key, (node.clone().unbind(), (values, wraps, found.width)));
     }
@@ -201,6 +219,8 @@ fn operands<'py>(node: &Node<'py>, kind: Kind) -> PyResult<Option<(Kind, Vec<Nod
                 "tirx.shift_right" => Kind::Binary(Binary::Shr),
                 "tirx.bitwise_not" => Kind::Complement,
                 "tirx.likely" | "tileguard.hidden" => Kind::Broadcast,
+                "tileguard.signed" => Kind::Wrapping(true),
+                "tileguard.unsigned" => Kind::Wrapping(false),
                 _ => return Ok(None),
             };
             return Ok(Some((op, node.getattr(intern!(py, "args"))?.try_iter()?.collect::<PyResult<_>>()?)));
@@ -211,7 +231,7 @@ fn operands<'py>(node: &Node<'py>, kind: Kind) -> PyResult<Option<(Kind, Vec<Nod
     Ok(Some((kind, fields.iter().map(|&field| node.getattr(field)).collect::<PyResult<_>>()?)))
 }
 
-fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResult<Read> {
+fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node, overflow: Overflow) -> PyResult<Read> {
     let py = node.py();
     let Some((op, operands)) = operands(node, kind)? else {
         return Ok(Read {
@@ -219,7 +239,15 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
             width: width_of(node)?,
         });
     };
-    let reads: Vec<Read> = operands.iter().map(|operand| read(program, operand, reader)).collect::<PyResult<_>>()?;
+    let takes_low_bits = takes_low_bits(op, &operands)?;
+    let read_operand = |(at, operand)| {
+        let wraps = match op {
+            Kind::Wrapping(wraps) => wraps,
+            _ => takes_low_bits || overflow.wraps && keeps_low_bits(op, at),
+        };
+        read(program, operand, reader, Overflow { wraps, ..overflow })
+    };
+    let reads: Vec<Read> = operands.iter().enumerate().map(read_operand).collect::<PyResult<_>>()?;
     let width = match (op, reads.iter().find_map(|it| it.width)) {
         (Kind::Compare(_) | Kind::And | Kind::Or | Kind::Not, _) => Some(Width { bits: 1, is_signed: false }),
         (Kind::Binary(_), Some(width)) if !matches!(kind, Kind::Call) => Some(width),
@@ -227,9 +255,20 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
     };
     let parts = || PyList::new(py, reads.iter().map(|it| it.term.3.as_ref()));
     let values: Option<Vec<[Value; 2]>> = reads.iter().map(|it| Some([Value(it.term.0?), Value(it.term.1?)])).collect();
-    let evaluated = width.zip(values).map(|(width, values)| evaluate(program, node, op, width, &values)).transpose()?;
+    let evaluated =
+        width.zip(values.as_ref()).map(|(width, values)| evaluate(program, node, op, width, values)).transpose()?;
     let (wrapped, exact, wraps) = match (width, evaluated.flatten()) {
-        (Some(width), Some([unwrapped, wrapped, exact])) => {
+        (Some(width), Some(mut results)) => {
+            let operands = values.as_deref().unwrap_or_default();
+            if let Some((hazard, is_defined)) = hazard(program, op, width, overflow, operands, &mut results) {
+                program.tir.borrow_mut().partials += 1;
+                let is_harmless = overflow.wraps && hazard == "overflow";
+                let arguments = (node, hazard, is_defined.0, results.map(|it| it.0));
+                if !is_harmless {
+                    results = reader.call_method1(intern!(py, "partial"), arguments)?.extract::<[u32; 3]>()?.map(Value);
+                }
+            }
+            let [unwrapped, wrapped, exact] = results;
             (Some(wrapped.0), Some(exact.0), wraps(program, op, width, &reads, [unwrapped, wrapped]))
         }
         (Some(_), None) => {
@@ -241,6 +280,54 @@ fn compound(program: &Program, node: &Node, kind: Kind, reader: &Node) -> PyResu
     let has_part = reads.iter().any(|it| it.term.3.is_some());
     let part = has_part.then(|| PyResult::Ok((node, parts()?).into_pyobject(py)?.into_any().unbind())).transpose()?;
     Ok(Read { term: (wrapped, exact, wraps, part), width })
+}
+
+/// Whether it is a remainder by a power of 2, or a mask with no sign bit.
+fn takes_low_bits(op: Kind, operands: &[Node]) -> PyResult<bool> {
+    let Kind::Binary(op @ (Binary::Rem | Binary::BitAnd)) = op else { return Ok(false) };
+    let number = operands[1].getattr_opt(intern!(operands[1].py(), "value"))?.and_then(|it| it.extract::<u32>().ok());
+    Ok(number.is_some_and(|number| op == Binary::BitAnd || number.is_power_of_two()))
+}
+
+/// Why C may leave a node undefined, and the condition under which it does not. `results` are those of [`evaluate`].
+fn hazard(
+    program: &Program,
+    op: Kind,
+    width: Width,
+    overflow: Overflow,
+    operands: &[[Value; 2]],
+    results: &mut [Value; 3],
+) -> Option<(&'static str, Value)> {
+    let p = &mut *program.p();
+    let (always, [unwrapped, wrapped, _]) = (p.truth(true), *results);
+    let unless_constant = |p: &host::Program, it: Value| Some(it).filter(|&it| p.as_constant(it) != Some(1));
+    if let Kind::Binary(binary) = op {
+        let op = if width.is_signed { Arithmetic::Signed(binary) } else { Arithmetic::Unsigned(binary) };
+        if op.partiality().is_some() {
+            // C works on a narrow type as on `int`.
+            let defined =
+                [0, 1].map(|side| p.is_defined(op, width.bits.max(32), [operands[0][side], operands[1][side]]));
+            let both = p.and(defined[0], defined[1]);
+            if let Some(condition) = unless_constant(p, both) {
+                let may_negate = operands[1].iter().any(|&it| p.range(it).lo < 0);
+                return Some((if may_negate { "signed operand" } else { "operand" }, condition));
+            }
+        }
+    }
+    let fits = match op {
+        Kind::Binary(op) if width.bits == 64 && op.is_ring() => {
+            let overflows = p.overflows(op, operands[0][0], operands[1][0]);
+            p.not(overflows)
+        }
+        Kind::Binary(_) | Kind::Ramp
+            if width.bits == 32 && width.is_signed && overflow.is_strict && wrapped != unwrapped =>
+        {
+            *results = [wrapped; 3];
+            p.compare(Compare::Eq, wrapped, unwrapped)
+        }
+        _ => always,
+    };
+    Some(("overflow", unless_constant(p, fits)?))
 }
 
 fn wraps(program: &Program, op: Kind, width: Width, operands: &[Read], [unwrapped, wrapped]: [Value; 2]) -> Wraps {
@@ -295,7 +382,7 @@ fn keeps_low_bits(op: Kind, operand: usize) -> bool {
         Kind::Binary(Binary::Shl) => operand == 0,
         Kind::Binary(op) => op.is_ring() || matches!(op, Binary::BitAnd | Binary::BitOr | Binary::BitXor),
         Kind::Select => operand > 0,
-        _ => matches!(op, Kind::Ramp | Kind::Broadcast | Kind::Complement),
+        _ => matches!(op, Kind::Ramp | Kind::Broadcast | Kind::Wrapping(_) | Kind::Complement),
     }
 }
 

@@ -23,11 +23,11 @@ template <class T> struct Watched {
 """
 
 
-def accesses(function, source, contents):
+def accesses(function, source, contents, flags=("-fwrapv",)):
     """Each is a buffer, a thread, a flat index and whether that is inside. `contents` has up to 128 values a buffer."""
     buffers = ""
     for buffer in function.buffer_map.values():
-        kind, size = C_TYPES[str(buffer.dtype)], " * ".join(map(str, buffer.shape))
+        kind, size = C_TYPES[str(buffer.dtype)], " * ".join(f"{it}ll" for it in buffer.shape)
         values = ", ".join(f"({kind}){it % 2**64}ull" for it in contents.get(buffer.name, []))
         buffers += f'Watched<{kind}> {buffer.name}{{"{buffer.name}", {size}, {{{values}}}}};\n'
     body = source[source.rindex("__global__") :].split("\n", 1)[1]
@@ -35,6 +35,6 @@ def accesses(function, source, contents):
     with tempfile.TemporaryDirectory() as folder:
         program = Path(folder, "kernel")
         text = f"{PRELUDE}{buffers}void kernel() {{\n{body}\n{main}"
-        subprocess.run(["g++", "-w", "-fwrapv", "-x", "c++", "-", "-o", program], input=text, text=True, check=True)
+        subprocess.run(["g++", "-w", *flags, "-x", "c++", "-", "-o", program], input=text, text=True, check=True)
         lines = subprocess.check_output([program], text=True).splitlines()
     return [(name, int(thread), int(at), inside == "1") for name, thread, at, inside in map(str.split, lines)]

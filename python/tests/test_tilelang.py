@@ -78,7 +78,8 @@ def test_a_real_kernel_lowers_with_no_more_guards_and_no_fewer_vectors(name):
 def test_intrinsics_that_are_not_analyzed_are_listed():
     case = CASES["gemm_tma_sm90"]
     report = adapter.check(before_the_pass(case.function(), case.arch, case.config))
-    assert report.proved and {"tl.tma_load", "tl.ptx_wgmma_ss"} <= {it.operation for it in report.unanalyzed}
+    assert {site.verdict for site in report.sites} == {"proved"} and not report.proved
+    assert {"tl.tma_load", "tl.ptx_wgmma_ss"} <= {it.operation for it in report.unanalyzed}
     assert "`tl.tma_load` is not analyzed" in str(report)
 
 

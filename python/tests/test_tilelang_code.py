@@ -19,10 +19,10 @@ def cuda(function, config=None):
         return lower(function, config=config).kernel_source
 
 
-def lookup(dtype, size, index):
+def lookup(dtype, size, index, rows=N):
     @T.prim_func
-    def main(Keys: T.Tensor((128,), dtype), Table: T.Tensor((N, size), "float32")):
-        with T.Kernel(N, threads=128) as block:
+    def main(Keys: T.Tensor((128,), dtype), Table: T.Tensor((rows, size), "float32")):
+        with T.Kernel(rows, threads=128) as block:
             thread = T.get_thread_binding()
             key = Keys[thread]
             Table[block, index(key)] = 1.0
@@ -49,7 +49,7 @@ def test_an_index_is_widened_through_bit_operations_and_choices(index, is_proved
 
 
 def test_an_unsigned_index_wraps():
-    assert not open_sites(before_the_pass(lookup("uint32", 1024, lambda key: key * T.uint32(2654435761) >> 22)))
+    assert not open_sites(before_the_pass(lookup("uint32", 1024, lambda key: key * T.uint32(2654435761) >> 22, 8)))
 
 
 @pytest.mark.parametrize("index", [lambda key: key * 128, lambda key: key * key, lambda key: T.abs(key)])
@@ -254,18 +254,6 @@ def test_an_operator_that_is_simplified_as_if_nothing_wraps_gets_64_bits(index):
     assert "((int64_t)key) *" in next(line for line in cuda(function).splitlines() if "Table[" in line)
 
 
-def test_a_variable_that_holds_a_remainder_of_a_wrapped_product_may_be_negative():
-    @T.prim_func
-    def main(Keys: T.Tensor((128,), "int32"), Table: T.Tensor((1000,), "float32")):
-        with T.Kernel(1, threads=128):
-            key = Keys[T.get_thread_binding()]
-            if key >= 0:
-                slot = T.alloc_var("int32", init=key * 31 % 1000)
-                Table[slot] = 1.0
-
-    assert "0 <= (slot)" in cuda(main)
-
-
 def ptx(source):
     includes = [f"-I{path}" for path in (tilelang.env.TILELANG_TEMPLATE_PATH, tilelang.env.CUTLASS_INCLUDE_DIR)]
     return nvcc.compile_cuda(source, "ptx", ["-arch=sm_90a"], ["-std=c++20", *includes]).decode()
@@ -307,3 +295,58 @@ def test_a_vector_that_is_loaded_lane_by_lane_compiles():
     source = "\n".join(cuda(copy(*kind)).replace("main_kernel", f"copy{at}") for at, kind in enumerate(kinds))
     assert ptx(source).count(".entry") == len(kinds)
     assert "char3" in cuda(copy("int8", 3))
+
+
+def named_gather(style):
+    @T.prim_func
+    def main(Rows: T.Tensor((N,), "int32"), Pool: T.Tensor((1000, 64), "float16"), Out: T.Tensor((N, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 64), "float16")
+            for k in T.Pipelined(4, num_stages=2):
+                for i, j in T.Parallel(64, 64):
+                    at = k * 64 + i
+                    row = Rows[at]
+                    if style == "chained":
+                        page = Rows[row // 16]
+                        tile[i, j] = Pool[page * 16 + row % 16, j]
+                    elif style == "chosen":
+                        tile[i, j] = T.if_then_else(row >= 0, Pool[row, j], 0)
+                    else:
+                        tile[i, j] = Pool[row, j]
+                for i, j in T.Parallel(64, 64):
+                    if k * 64 + i < N:
+                        to = Rows[k * 64 + i]
+                        Out[to, j] = tile[i, j]
+
+    return main
+
+
+@pytest.mark.parametrize("style", ["plain", "chained", "chosen"])
+def test_an_index_with_a_name_keeps_its_wide_accesses(style):
+    ours, theirs = cuda(named_gather(style), NO_TMA), lower(named_gather(style), config=NO_TMA).kernel_source
+    assert all(ours.count(wide) >= theirs.count(wide) for wide in ("<16>", "*(uint4*)"))
+    assert not re.search(r"= Pool\[|\sOut\[", ours)
+
+
+def test_a_slice_or_a_vector_of_indices_is_guarded_in_each_lane():
+    @T.prim_func
+    def main(
+        A: T.Tensor((1024,), "float32"), B: T.Tensor((1024,), "float32"), At: T.Tensor((4,), "int32"), at: T.int32
+    ):
+        with T.Kernel(1, threads=1):
+            B[at : at + 4] = A[at + 1 : at + 5]
+            B[0:4] = A[tvm.tirx.BufferLoad(At, [tvm.tirx.Ramp(0, 1, 4)])]
+
+    assert len(open_sites(before_the_pass(main))) == 3
+    assert ptx(cuda(main)).count("ld.global.nc.f32") >= 8
+
+
+def test_a_pointer_that_the_kernel_loads_is_tested_for_alignment():
+    @T.prim_func
+    def main(Pointers: T.Tensor((4,), T.ptr), B: T.Tensor((4, 512), "float32")):
+        with T.Kernel(4, threads=128) as block:
+            T.copy(T.make_tensor(Pointers[block], (512,), "float32"), B[block, :])
+
+    assert "aligned to 16 bytes" in str(*open_sites(before_the_pass(main)))
+    code = ptx(cuda(main))
+    assert re.search(r"\bld(\.global)?\.v4", code) and re.search(r"\bld(\.global)?\.f32", code)

@@ -17,11 +17,11 @@ tir = tvm.tirx
 pytestmark = pytest.mark.usefixtures("installed")
 
 
-def stores(function, keys):
+def stores(function, keys, *flags):
     """The threads and indices of the accesses to `A`. It is a failure if any access is outside."""
     with replaced_pass(legalized):
         source = lower(function).kernel_source
-    found = accesses(function, source, {"K": keys})
+    found = accesses(function, source, {"K": keys}, *flags)
     outside = [it for it in found if not it[3]]
     assert not outside, f"{outside[0]}\n{function}\n{source[source.rindex('__global__') :]}"
     return [(thread, at) for name, thread, at, _ in found if name == "A"]
@@ -70,6 +70,11 @@ def test_a_negative_key_is_dropped_and_a_valid_one_is_not(dtype, index, more):
     assert set(found) == {(thread, 7) for thread in range(1, THREADS, 2)}
 
 
+def test_a_variable_holds_the_remainder_of_a_product_that_wraps():
+    function = scatter("int32", 1000, as_it_is, variable=lambda key, *_: T.max(key, 0) * 31 % 1000)
+    assert set(stores(function, [10**8] * THREADS)) == {(it, (31 * 10**8 - 2**32) % 1000) for it in range(THREADS)}
+
+
 def test_a_counter_that_starts_at_a_remainder_may_be_negative():
     @T.prim_func
     def main(K: T.Tensor((THREADS,), "int32"), A: T.Tensor((100,), "int32")):
@@ -90,6 +95,105 @@ def test_narrow_arithmetic_stays_guarded_once_it_is_inlined():
 def test_a_condition_is_no_fact_where_it_wraps(dtype, is_proved):
     function = scatter(dtype, 100, as_it_is, lambda key, *_: unsigned(key) < T.uint32(100))
     assert (not open_sites(before_the_pass(function))) == is_proved
+
+
+NOTHING_UNDEFINED = ["-std=c++20", "-fsanitize=undefined", "-fno-sanitize-recover"]
+
+
+@pytest.mark.parametrize("dtype", ["int32", "uint32", "int64", "uint8", "uint64"])
+@pytest.mark.parametrize("is_named", [False, True])
+@pytest.mark.parametrize(
+    "operation, key, wanted",
+    [(operator.floordiv, 0, 0), (operator.mod, 0, 77), (T.truncdiv, 0, 0), (operator.rshift, 200, 0)],
+)
+def test_a_divisor_of_zero_and_a_shift_too_far_have_a_result(dtype, is_named, operation, key, wanted):
+    def result(key, *_):
+        return operation(tir.const(77, dtype), key)
+
+    function = scatter(dtype, 100, as_it_is, variable=result) if is_named else scatter(dtype, 100, result)
+    assert open_sites(before_the_pass(function))
+    found = stores(function, [key, 2] * (THREADS // 2), NOTHING_UNDEFINED)
+    other = 38 if operation is T.truncdiv else operation(77, 2)
+    assert set(found) == {(thread, other if thread % 2 else wanted) for thread in range(THREADS)}
+
+
+def test_a_remainder_is_defined_before_it_is_stored():
+    @T.prim_func
+    def main(K: T.Tensor((THREADS,), "uint8"), A: T.Tensor((256,), "int32")):
+        with T.Kernel(1, threads=THREADS):
+            thread, slot = T.get_thread_binding(), T.alloc_local((1,), "int32")
+            slot[0] = thread % T.cast(K[thread], "int32")
+            A[slot[0] & 255] = 1
+
+    assert [site.buffer for site in open_sites(before_the_pass(main))] == ["A"]
+    assert stores(main, [], NOTHING_UNDEFINED) == [(thread, thread) for thread in range(THREADS)]
+
+
+def test_the_least_integer_may_be_divided_by_minus_one():
+    function = scatter("int32", 100, lambda key, thread, _: T.truncmod(key, thread - 1) & 63)
+    assert (0, 0) in stores(function, [-(2**31)] * THREADS, NOTHING_UNDEFINED)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int32"])
+def test_a_divisor_that_is_tested_first_needs_nothing(dtype):
+    def quotient(key, thread, _):
+        return thread // T.cast(key, "int32")
+
+    assert not open_sites(before_the_pass(scatter(dtype, 128, quotient, lambda key, *_: key > 0)))
+    chosen = scatter(dtype, 128, lambda key, *more: T.if_then_else(key > 0, quotient(key, *more), 0))
+    assert not open_sites(before_the_pass(chosen))
+
+
+@pytest.mark.parametrize("dtype, large", [("int32", 2**25), ("int64", 2**57)])
+@pytest.mark.parametrize(
+    "index, condition, variable",
+    [
+        (as_it_is, lambda it, *_: tir.And(it >= 0, it < 100), lambda key, *_: T.max(key, 0) * 96),
+        (as_it_is, lambda *_: True, lambda key, *_: T.max(key, 0) * 96),
+        (lambda key, *_: key * 96, lambda key, *_: key >= 0, as_it_is),
+        (lambda key, *_: key * 96, lambda key, *_: tir.And(key >= 0, key * 96 + key % 2 < 100), as_it_is),
+    ],
+)
+def test_no_test_of_an_index_rests_on_an_overflow(dtype, large, index, condition, variable):
+    function = scatter(dtype, 100, index, condition, variable)
+    found = stores(function, [large, 1] * (THREADS // 2), NOTHING_UNDEFINED)
+    assert set(found) == {(thread, 96) for thread in range(1, THREADS, 2)}
+
+
+@pytest.mark.parametrize(
+    "dtype, column",
+    [
+        ("int32", lambda key: (key + 1) // 2 + 2),
+        ("int64", lambda key: key & 7),
+        ("uint32", lambda key: key & 7),
+        ("uint64", lambda key: key),
+    ],
+)
+@pytest.mark.parametrize("row_type", ["int32", "int64"])
+def test_a_row_offset_is_whole_beside_a_column_of_another_type(dtype, column, row_type):
+    @T.prim_func
+    def main(K: T.Tensor((THREADS,), dtype), A: T.Tensor((THREADS, 2**26), "int8")):
+        with T.Kernel(1, threads=THREADS):
+            thread = T.get_thread_binding()
+            A[T.cast(thread, row_type), column(K[thread])] = 1
+
+    assert stores(main, [5] * THREADS) == [(thread, thread * 2**26 + 5) for thread in range(THREADS)]
+
+
+def test_a_shared_tile_may_be_walked_as_one_row():
+    def walk(count):
+        @T.prim_func
+        def main(B: T.Tensor((256,), "float32")):
+            with T.Kernel(1, threads=count):
+                tile, thread = T.alloc_shared((4, 32), "float32"), T.get_thread_binding()
+                tile[0, thread] = 1.0
+                B[thread] = tile[thread // 32 % 4, thread % 32]
+
+        return main
+
+    assert not open_sites(before_the_pass(walk(128)))
+    assert [site.verdict for site in open_sites(before_the_pass(walk(256)))] == ["unsafe"]
+    assert "if (((int)threadIdx.x) < 128)" in lower(walk(256)).kernel_source
 
 
 def test_a_guard_compiles_for_the_cpu():

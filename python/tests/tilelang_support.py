@@ -55,7 +55,7 @@ def only_function(module):
 def legalized(module):
     """Also checks that the result is proved and final."""
     result = adapter.legalize(module)
-    assert adapter.check(result).proved, f"{adapter.check(result)}\n{result}"
+    assert not open_sites(result), f"{adapter.check(result)}\n{result}"
     assert only_function(adapter.legalize(result)).same_as(only_function(result))
     return result
 

@@ -72,7 +72,10 @@ class Machine:
             int(numpy.prod(sizes[at + 1 :])) for at in range(len(sizes))
         ]
         is_inside = all(0 <= index < size for index, size in zip(indices, sizes))
-        return sum(int(index) * stride for index, stride in zip(indices, strides)) if is_inside else None
+        offset = sum(int(index) * stride for index, stride in zip(indices, strides))
+        if buffer.scope() != "global":
+            is_inside = 0 <= offset <= sum((size - 1) * stride for size, stride in zip(sizes, strides))
+        return offset if is_inside else None
 
     def elements(self, node):
         """The storage of a load or a store, and the offset of each lane, which is `None` outside."""
@@ -174,7 +177,7 @@ class Machine:
     def call(self, node, name):
         if name == "tirx.if_then_else":
             return self.expr(node.args[1 if self.expr(node.args[0]) else 2])
-        if name == "tileguard.hidden":
+        if name in ("tileguard.hidden", "tileguard.signed", "tileguard.unsigned"):
             return self.expr(node.args[0])
         if name == "tirx.reinterpret":
             return self.expr(node.args[0]).view(lane_type(node.dtype))

@@ -15,7 +15,7 @@ use super::ops::zero_of;
 use super::reader::{Reader, Unanalyzed};
 use super::snapshot::{as_result, elements_of, name_of};
 use super::types::{complex_part, element_alignment, scalar_bits, shape_of};
-use crate::host::{Bound, Form, Node, Operand, Operation, Program, Role, Value};
+use crate::host::{Bound, Cell, Form, Node, Operand, Operation, Program, Role, Value};
 use crate::ir::{Binary, Compare, Op as Operator};
 use crate::prover::Interval;
 use crate::ssa::{Id, Importer, Op};
@@ -320,6 +320,24 @@ impl<'c> Reader<'c, '_> {
         self.finish(im, draft);
         if op.name.ends_with(".store") {
             self.hand_over(im, op, op.operands[0]);
+        }
+        self.pass_through_memory(im, op);
+        Some(())
+    }
+
+    /// A later pass may forward a stored integer to its load, and with it an operation that is undefined.
+    fn pass_through_memory(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
+        let memref = op.operands.iter().find_map(|&it| self.memref(it))?;
+        let root = std::iter::successors(Some(&*memref), |it| it.parent.as_ref().map(|it| &*it.0)).last()?;
+        let cell = Cell::Memory(root.id);
+        let moved = op.results.first().or(op.operands.first());
+        let moved = *moved.filter(|&&it| im.types[it].bits.is_some())?;
+        let value = im.get(moved);
+        if op.results.is_empty() {
+            im.p.put(cell, value);
+        } else {
+            im.set(moved, value);
+            im.p.take(cell, value);
         }
         Some(())
     }

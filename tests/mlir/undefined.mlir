@@ -13,6 +13,18 @@ func.func @divisors(%A: memref<128xi8>, %t: i8, %g: i8, %x: i8) {
   return
 }
 
+func.func @remainder_through_memory(%A: memref<256xi8>, %a: i32, %b: i32, %x: i8) {
+  %slot = memref.alloca() : memref<i32>
+  %rest = arith.remui %a, %b : i32
+  memref.store %rest, %slot[] : memref<i32>
+  %loaded = memref.load %slot[] : memref<i32>
+  %mask = arith.constant 255 : i32
+  %low = arith.andi %loaded, %mask : i32
+  %at = arith.index_cast %low : i32 to index
+  memref.store %x, %A[%at] : memref<256xi8> // <- unknown %A
+  return
+}
+
 func.func @divisor_is_tested(%A: memref<?xf32>, %t: index, %x: f32) {
   %c0 = arith.constant 0 : index
   %n = memref.dim %A, %c0 : memref<?xf32>

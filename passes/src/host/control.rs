@@ -2,12 +2,13 @@
 
 use tileguard_ir::*;
 
+use super::partial::Cell;
 use super::values::Doubt;
 use super::{Node, Operation, Program, Role, Value};
 use crate::prover::Interval;
 
 /// A value that a branch or a loop changes.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Variable(pub u32);
 
 pub(super) struct Stored {
@@ -34,6 +35,7 @@ impl Program {
     fn open(&mut self, head: Head, deciders: &[Value]) {
         let outer = std::mem::take(&mut self.b.body);
         self.scopes.push(Scope { head, outer, trail: self.trail.len(), path_doubt: self.path_doubt });
+        self.deciders.extend(deciders);
         self.path_doubt = deciders.iter().map(|&it| self.entry(it).doubt).fold(self.path_doubt, Doubt::join);
     }
 
@@ -137,6 +139,7 @@ impl Program {
         let fact = self.as_truth(fact);
         if self.as_constant(fact) != Some(1) {
             self.assumed_doubt = self.assumed_doubt.join(self.path_doubt).join(self.entry(fact).doubt);
+            self.deciders.push(fact);
             self.b.push(StmtKind::Assume(self.entry(fact).expr));
         }
     }
@@ -154,7 +157,9 @@ impl Program {
         self.b.push(StmtKind::Let(symbol, self.entry(first).expr));
         self.assigned_doubt = self.assigned_doubt.join(self.entry(first).doubt);
         self.variables.push(Stored { symbol, bits, lanes: lanes.into() });
-        Variable(self.variables.len() as u32 - 1)
+        let variable = Variable(self.variables.len() as u32 - 1);
+        self.put(Cell::Variable(variable), first);
+        variable
     }
 
     pub fn assign(&mut self, variable: Variable, value: Value) {
@@ -162,13 +167,16 @@ impl Program {
         let value = if bits == 1 { self.as_truth(value) } else { self.as_integer(value) };
         self.assigned_doubt = self.assigned_doubt.join(self.path_doubt).join(self.entry(value).doubt);
         self.b.push(StmtKind::Assign(symbol, self.entry(value).expr));
+        self.put(Cell::Variable(variable), value);
     }
 
     /// What the variable holds now.
     pub fn read(&mut self, variable: Variable) -> Value {
         let Stored { symbol, bits, ref lanes } = self.variables[variable.0 as usize];
         let (node, name) = (self.new_leaf(lanes), self.b.expr(Expr::Name(symbol)));
-        self.bind(node, name, bits == 1, Interval::of_width(bits), Doubt::VARIABLES)
+        let value = self.bind(node, name, bits == 1, Interval::of_width(bits), Doubt::VARIABLES);
+        self.take(Cell::Variable(variable), value);
+        value
     }
 
     /// Adds an access, and gives its position among the results.
@@ -192,6 +200,7 @@ impl Program {
             }
             let live = self.all(tests);
             doubt = sites.iter().flatten().chain([&live]).map(|&it| self.entry(it).doubt).fold(doubt, Doubt::join);
+            self.deciders.extend(sites.iter().flatten().chain([&live]));
             let tag = (2 * at + position + 1) as u32;
             let outer = std::mem::take(&mut self.b.body);
             for (bound, site) in sites.into_iter().enumerate() {

@@ -37,6 +37,7 @@ pub use crate::prover::Interval;
 pub use control::Variable;
 pub use integers::{Arithmetic, Partiality, Predicate};
 pub use judge::{Effort, Finding};
+pub use partial::Cell;
 pub use values::{Node, Program, Value};
 pub use witness::Counterexample;
 

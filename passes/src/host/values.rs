@@ -6,7 +6,7 @@ use tileguard_ir::*;
 
 use super::Operation;
 use super::control::{Scope, Stored};
-use super::partial::Requirement;
+use super::partial::{Cell, Requirement};
 use crate::prover::{Interval, Term, Terms};
 
 /// A wrapping `i64`, or a truth value. It can be used until the scope that it was made in is closed.
@@ -92,6 +92,11 @@ pub struct Program {
     /// The sizes of each buffer that is known to exist.
     pub(super) storages: Vec<Vec<Value>>,
     pub(super) requirements: Vec<Requirement>,
+    /// The values that go into each cell, and the ids of the leaves that come out.
+    pub(super) stored: Vec<(Cell, Value)>,
+    pub(super) taken: Vec<(Cell, u32)>,
+    /// The conditions, the bounds of loops, the indices and the sizes.
+    pub(super) deciders: Vec<Value>,
     /// What a counterexample keeps to, since the model is true to the host only there.
     pub(super) premises: Vec<Value>,
     pub(super) scopes: Vec<Scope>,
@@ -130,6 +135,9 @@ impl Default for Program {
             operations,
             storages: Vec::new(),
             requirements: Vec::new(),
+            stored: Vec::new(),
+            taken: Vec::new(),
+            deciders: Vec::new(),
             premises: Vec::new(),
             scopes,
             variables,

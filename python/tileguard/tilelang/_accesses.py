@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from tilelang import tvm
 
-from ._amounts import Amount, Expr, bits_of, name_of, range_of, tir
-from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Limit, Side, end_of, flatten
+from ..errors import Error
+from ._amounts import Amount, Expr, bits_of, cast, is_list, name_of, range_of, tir
+from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Layout, Limit, Side, end_of, flatten, is_mixed, is_on_chip
 from ._expressions import POINTERS, ExpressionReader
+from ._hiding import address_of
 from ._parts import Access, Part, Whole, rebuilt
 
 if TYPE_CHECKING:
@@ -18,23 +20,49 @@ COPY_BITS = (32, 64, 128)
 
 
 class AccessReader(ExpressionReader):
-    def element(self, buffer: Buffer, indices: Any, verb: str) -> tuple[Side, list[Amount]]:
-        """Each axis is checked by itself."""
+    def element(self, node: Any, verb: str) -> tuple[Side, list[Amount]]:
+        """Of a load or a store. Each axis is checked by itself, but a tile on the chip may be walked as one row."""
+        buffer = self.buffer(node.buffer)
         side, amounts, narrow = Side(buffer, verb, [], [], active=self.active()), [], []
-        for expr, size, subject in zip(indices, self.layout(buffer).sizes, buffer.subjects, strict=True):
+        for expr, size, subject in zip(node.indices, self.layout(buffer).sizes, buffer.subjects, strict=True):
             readings = self._index(expr, side)
             side.limits += [Limit("inside", it, size, subject) for it in readings]
             amounts.append(readings[0])
             narrow.append(readings[-1])
             side.wrapped = narrow if readings[1:] else side.wrapped
+        side.is_large = bool(side.wrapped or side.bound) and not is_on_chip(buffer) and not self._end(buffer).is_narrow
+        if not is_on_chip(buffer):
+            self._expect_whole_offset(node, side)
+        elif amounts[1:] and not all(map(self._is_plainly_inside, side.limits)):
+            side.limits.clear()
+            self._locate(side, amounts)
+            for flat in side.flats:
+                self._keep_within(side, flat, buffer)
         if verb != "read":
             self._written(buffer)
         root = self.root_of(buffer)
+        if (alignment := self.alignments.get(buffer.key)) and buffer.bits % (16 * alignment) == 0:
+            raise Error(f"`{root.name}` is used as {buffer.dtype}, and its address is only aligned to {alignment}")
         if root is not buffer and not self._is_within(buffer, root):
             self._locate(side, amounts)
             for flat in side.flats:
                 self._keep_within(side, flat, root)
         return side, amounts
+
+    def _is_plainly_inside(self, limit: Limit) -> bool:
+        least, most = self.program.range(limit.index.value)
+        return least >= 0 and most < self.program.range(limit.size.value)[0]
+
+    def _expect_whole_offset(self, node: Any, side: Side) -> None:
+        """That the part of its offset which TileLang leaves in 32 bits fits in them."""
+        if not side.limits or not is_mixed(node.buffer, node.indices):
+            return
+        index, layout = side.limits[0].index, self.layout(side.buffer)
+        if node.indices[0].dtype == "int64" and not self.math.fits(index.value):
+            layout = Layout(layout.sizes[1:], layout.strides[1:], layout.offset)
+        end = end_of(self.math, layout, not side.buffer.strides)
+        fits = self.program.apply("<", end.value, self.program.constant(2**31))
+        side.limits[0].index = index._replace(value=self.partial(node, "offset", fits, [index.value])[0])
 
     def _index(self, expr: Expr, side: Side) -> list[Amount]:
         """Adds an index. Gives its value in 64 bits, and in 32 if that might be another.
@@ -59,6 +87,15 @@ class AccessReader(ExpressionReader):
 
     def _is_within(self, view: Buffer, root: Buffer) -> bool:
         """Whether their sizes alone show it."""
+        layouts = [
+            (
+                it.bits,
+                [each.value for each in (*self.layout(it).sizes, *self.layout(it).strides, self.layout(it).offset)],
+            )
+            for it in (view, root)
+        ]
+        if layouts[0] == layouts[1]:
+            return True
         ends = [self.math.times(self._end(it), it.bits).value for it in (view, root)]
         starts_at_0 = all(self.program.range(self.layout(it).offset.value) == (0, 0) for it in (view, root))
         is_forward = all(self.program.range(it.value)[0] >= 0 for it in self.layout(view).strides)
@@ -88,7 +125,7 @@ class AccessReader(ExpressionReader):
         """The element that a call is at, for which `is_pointer` holds."""
         name, arguments = name_of(call), list(call.args)
         if name != "tirx.tvm_access_ptr":
-            side, amounts = self.element(self.buffer(arguments[0].buffer), arguments[0].indices, verb)
+            side, amounts = self.element(arguments[0], verb)
             self._locate(side, amounts)
         else:
             root = self.roots[arguments[1].__chandle__()]
@@ -137,7 +174,7 @@ class AccessReader(ExpressionReader):
     def _at_once(self, side: Side, flats: list[Amount], count: int, bits: int, may_scatter: bool) -> None:
         """That the hardware can move all lanes as one: they follow each other, from an aligned address."""
         firsts = [self.math.first(it, self._lanes(count), [loop.var for loop in self.loops]) for it in flats]
-        flat, first = flats[0], firsts[0]
+        flat, first, follows = flats[0], firsts[0], self.program.constant(1)
         lanes = math.prod(loop.count for loop in self.loops) * count
         if may_scatter:
             # Lanes that do not follow each other are moved one by one, and need no alignment.
@@ -160,6 +197,11 @@ class AccessReader(ExpressionReader):
         if (total := self._moved_at_once(count, bits)) > bits:
             unit, subject = self.math.constant(bits), f"aligned to {total // 8} bytes"
             side.limits += [Limit("aligned", it, unit, subject, is_wide=len(flats) > 1) for it in firsts]
+            buffer = side.buffer
+            if buffer.scope == "global" and total > 8 * (self.alignment(buffer.data) or total):
+                base = self.program.select(follows, self.address(buffer.data), self.program.constant(0))
+                address = Amount(base, True, lambda at: cast(at.dtype, address_of(buffer.data)))
+                side.limits.append(Limit("aligned", address, self.math.constant(8), subject))
 
     def _moved_at_once(self, count: int, bits: int) -> int:
         """In bits. TileLang makes a loop wider than `VECTOR_BITS` only where it is aligned, but not so a ramp."""
@@ -187,12 +229,13 @@ class AccessReader(ExpressionReader):
 
     def _plain(self, node: Any, verb: str, lanes: int, parts: list[Part]) -> tuple[Access, list[Amount]]:
         buffer, predicate = self.buffer(node.buffer), node.predicate
-        side, amounts = self.element(buffer, node.indices, verb)
+        side, amounts = self.element(node, verb)
         if predicate is not None:
             holds, part = self.value(predicate)
             side.active, parts = self.active(holds), [*parts, part]
         count = lanes * bits_of(buffer.dtype.partition("x")[0]) // buffer.bits
-        if not buffer.scope.startswith("local") and any(self.program.varies(it.value) for it in amounts):
+        is_vector = any(self.program.varies(it.value) for it in amounts) and not any(map(is_list, node.indices))
+        if is_vector and not buffer.scope.startswith("local"):
             self._locate(side, amounts)
             self._at_once(side, side.flats, count, buffer.bits, may_scatter=True)
         kind, fill = "load" if verb == "read" else "store", self.fills.get(buffer.key)
@@ -208,9 +251,9 @@ class AccessReader(ExpressionReader):
             if self.assuming:
                 self.assumed.add(buffer.key)
             return value, value, None, Whole(node, [None]) if self.indexing and buffer.key in self.assumed else None
-        access, indices = self._plain(
-            self._steady(node) if self.indexing and self.loops else node, "read", dtype.lanes, []
-        )
+        steady = self._steady(node) if self.indexing and self.loops else node
+        with self.partials.copied(node, steady):
+            access, indices = self._plain(steady, "read", dtype.lanes, [])
         if (values := range_of(str(dtype))) is None:
             return None, None, None, access
         lanes = [it.value for it in indices] + ([self.program.lane(dtype.lanes)] if dtype.lanes > 1 else [])
@@ -219,6 +262,7 @@ class AccessReader(ExpressionReader):
             value = self.program.unchanging(memory, lanes, *values)
         else:
             value = self.program.opaque(*values, lanes)
+            self.program.take(buffer.key, value)
         return value, value, None, access
 
     def _steady(self, load: Expr) -> Expr:
@@ -241,7 +285,7 @@ class AccessReader(ExpressionReader):
 
     def store(self, node: Any) -> Part:
         effects, key = self.effects, self.buffer(node.buffer).key
-        value, part = self.stored(key, node.value) if key in self.variables else (None, self.term(node.value)[3])
+        value, part = self.stored(key, node.value)
         has_effect = self.effects > effects
         if key in self.variables:
             self._expect_only_element(node)

@@ -61,6 +61,15 @@ def name_of(call: Expr) -> str:
     return str(getattr(call.op, "name", None) or call.op.name_hint) if isinstance(call, tir.Call) else ""
 
 
+def is_list(expr: Expr) -> bool:
+    """Whether it is a vector that names each of its lanes, in order."""
+    return (
+        isinstance(expr, tir.Shuffle)
+        and all(it.dtype.lanes == 1 for it in expr.vectors)
+        and [getattr(it, "value", None) for it in expr.indices] == list(range(max(len(expr.vectors), 2)))
+    )
+
+
 def cast(dtype: str, value: int | Expr) -> Expr:
     if isinstance(value, int | tir.IntImm):
         return tir.IntImm(dtype, int(value))
@@ -84,6 +93,8 @@ def widen(expr: Expr, wraps: bool = False) -> Expr:
         wide = type(expr)(*(widen(it, wraps) for it in parts), expr.lanes)
     elif isinstance(expr, WIDENED + TESTS) and range_of(str(expr.a.dtype)):
         wide = type(expr)(widen(expr.a, wraps), widen(expr.b, wraps))
+    elif is_list(expr):
+        wide = tir.Shuffle([widen(it, wraps) for it in expr.vectors], expr.indices)
     elif isinstance(expr, tir.Not):
         wide = tir.Not(widen(expr.a, wraps))
     elif isinstance(expr, tir.Select):
@@ -111,6 +122,8 @@ def lane_of(expr: Expr, lane: int) -> Expr:
         return expr.value
     if expr.dtype.lanes == 1:
         return expr
+    if is_list(expr):
+        return expr.vectors[lane]
     if isinstance(expr, WIDENED + TESTS):
         return type(expr)(lane_of(expr.a, lane), lane_of(expr.b, lane))
     if isinstance(expr, tir.Cast):

@@ -1,13 +1,17 @@
 """Buffers, and the bounds of an element or of a run of elements in one."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any, NamedTuple
 
-from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, tir
+from ._amounts import Amount, Arithmetic, Expr, Position, bits_of, cast, tir, widen
 
 MEMORY_SCOPES = ("global", "shared", "shared.dyn", "local", "local.var")
 VECTOR_BITS = 128
+ALIGNMENTS = "tileguard.alignments"
+"""An attribute of a function: for each parameter, the bytes that a launch has found it to be aligned to, or 0."""
 
 
 @dataclass(slots=True)
@@ -64,6 +68,10 @@ class Side:
     extent: Amount | None = None
     is_hidden: bool = False
     """Whether its tests have to be hidden from TileLang."""
+    may_overflow: bool = False
+    """Whether what they test may pass 64 bits."""
+    is_large: bool = False
+    """Whether a rewrite may widen an index of it, and an offset in its buffer may pass 32 bits."""
 
     @property
     def name(self) -> str:
@@ -71,6 +79,15 @@ class Side:
 
     def describe(self, position: int) -> tuple[str, str]:
         return self.limits[position].role, self.limits[position].subject
+
+
+def widest_vector(target: Any) -> int:
+    """In bits."""
+    return 256 if target is not None and re.match(r"sm_\d{3}", str(target.attrs.get("arch", ""))) else VECTOR_BITS
+
+
+def is_on_chip(buffer: Buffer) -> bool:
+    return buffer.scope in ("shared", "shared.dyn", "local")
 
 
 def flatten(math: Arithmetic, layout: Layout, indices: list[Amount]) -> Amount:
@@ -95,6 +112,26 @@ def flat_view(side: Side, dtype: str) -> Any:
         return buffer.node
     size = side.extent.write(Position(dtype="int32" if side.extent.is_narrow else "int64")) * ratio
     return tir.decl_buffer([size], dtype, buffer.name, data=buffer.data, scope=buffer.scope)
+
+
+def is_mixed(node: Any, indices: Sequence[Expr]) -> bool:
+    """Whether the offset of an element has products in 32 bits, beside something of another type.
+
+    TileLang widens an offset that might overflow only if all of it is `int32`.
+    """
+    layout = node.strides or node.shape[1:]
+    if len(indices) == 1 and all(is_constant(it, 1) for it in layout) and is_constant(node.elem_offset, 0):
+        return False
+    factors = {str(it.dtype) for it in layout}
+    kinds = factors.union(str(it.dtype).partition("x")[0] for it in indices)
+    return factors != {"int64"} and not kinds <= {"int8", "uint8", "int16", "uint16", "int32"}
+
+
+def with_wide_layout(node: Any) -> Any:
+    """The same buffer, with offsets in 64 bits. Wide indices would not do: TileLang narrows each that fits in 32."""
+    shape, strides = ([widen(it) for it in each] for each in (node.shape, node.strides))
+    strides = strides or ([cast("int64", 1)] if len(shape) == 1 else None)
+    return tir.decl_buffer(shape, node.dtype, node.name, node.data, strides, widen(node.elem_offset), node.scope())
 
 
 def is_plain_list(buffer: Buffer) -> bool:

@@ -1,5 +1,6 @@
 """Reads the expressions of a function. The native part reads the arithmetic, and hands over the rest."""
 
+from collections.abc import Iterable
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
@@ -8,11 +9,11 @@ from tilelang import tvm
 from .._native import Program
 from ..errors import Error
 from ..report import Place, Unanalyzed
-from ._amounts import INT32, Amount, Arithmetic, Expr, name_of, range_of, tir
+from ._amounts import INT32, Amount, Arithmetic, Expr, is_list, name_of, range_of, tir
 from ._buffers import VECTOR_BITS, Buffer, Layout
-from ._definitions import Definitions
 from ._hiding import Hiding
-from ._parts import Access, Loop, Part, Whole, operands, rebuilt
+from ._parts import Access, Loop, Part, Whole, nodes, operands, rebuilt
+from ._undefined import Partials, is_outermost, unfollowed_partials
 
 if TYPE_CHECKING:
     from .._native import Term
@@ -47,7 +48,7 @@ class ExpressionReader:
         self.conditions: list[int] = []
         # The pure variables that vectorized loops have bound.
         self.inlined: dict[Any, Expr] = {}
-        self.definitions, self.hiding = Definitions(), Hiding()
+        self.partials, self.hiding = Partials(), Hiding()
         self.buffers: dict[int, Buffer] = {}
         # All by data: the buffer that owns it, its safe value, its variable, and the stand-in for its contents.
         self.roots: dict[int, Buffer] = {}
@@ -59,14 +60,59 @@ class ExpressionReader:
         self.indexing = self.sizing = self.effects = 0
         # Whether it is in an assumption, and the data of the variables that those have named.
         self.assuming, self.assumed = False, set[int]()
+        self.launching = False
         self.widest_vector = VECTOR_BITS
+        # By data, the bytes that the address of a parameter is a multiple of, if that is too few for the widest vector.
+        self.alignments: dict[int, int] = {}
+        self._addresses: dict[int, int] = {}
+        # Whether an overflow in 32 bits is undefined here, and the index that the walk is in.
+        self._is_strict, self._index_root = False, None
 
     def term(self, expr: Expr) -> "Term":
-        return self.program.term(expr, self)
+        return self.program.term(expr, self, self._is_strict)
+
+    def _term_in(self, expr: Expr, is_strict: bool, index: Expr | None = None) -> "Term":
+        outer = self._is_strict, self._index_root
+        self._is_strict, self._index_root = is_strict and not self._is_given(), index
+        term = self.term(expr)
+        self._is_strict, self._index_root = outer
+        return term
+
+    def _is_given(self) -> bool:
+        """Whether the walk is in something that the user declares, or that the host works out before the launch."""
+        return bool(self.sizing) or self.assuming or self.launching
+
+    def partial(self, node: Expr, hazard: str, is_defined: int, results: list[int]) -> list[int]:
+        """The values of an operation that C leaves undefined unless `is_defined` holds."""
+        is_guarded = hazard == "overflow" and self._index_root is not None and is_outermost(node, self._index_root)
+        if is_guarded or self._is_given():
+            return results
+        if (active := self.active()) is not None:
+            is_defined = self.program.apply("or", self.program.negate(active), is_defined)
+        label = self.partials.add(node, hazard)
+        marked = {it: self.program.defined_if(label, is_defined, it) for it in dict.fromkeys(results)}
+        return [marked[it] for it in results]
+
+    def _made_of(self, node: Expr, value: int) -> int:
+        """An opaque value, which is undefined if arithmetic in it that is not followed may be."""
+        for it in nodes(node):
+            if isinstance(it, tir.Var | tir.BufferLoad) and it.dtype.startswith("uint64"):
+                self.program.take((it if isinstance(it, tir.Var) else it.buffer.data).__chandle__(), value)
+        for partial in unfollowed_partials(node):
+            (value,) = self.partial(partial, "operand", self.program.constant(0), [value])
+        return value
+
+    def extent(self, expr: Expr) -> tuple[int, Part]:
+        """Of a loop. Where it overflows, the code may have either value, so this is the greater."""
+        wrapped, exact, wraps, part = self._term_in(expr, is_strict=False)
+        if wrapped is None or exact is None:
+            return self.unknown("int64"), part
+        most = wrapped if wrapped == exact else self.program.apply("max", wrapped, exact)
+        return self.unless_wrapped(most, wraps, str(expr.dtype)), part
 
     def value(self, expr: Expr) -> tuple[int, Part]:
         """One that is not followed is opaque."""
-        value, _, wraps, part = self.term(expr)
+        value, _, wraps, part = self._term_in(expr, is_strict=True)
         if value is None:
             return self.unknown("int64"), part
         return self.unless_wrapped(value, wraps, str(expr.dtype)), part
@@ -78,12 +124,14 @@ class ExpressionReader:
         return doubted
 
     def stored(self, key: int, expr: Expr) -> tuple[int | None, Part]:
-        """The value that a variable gets. `key` is its handle, or that of its data."""
-        wrapped, exact, wraps, part = self.term(expr)
-        if wrapped is None:
+        """The value that a variable or an element gets. `key` is the handle of the variable, or of the data."""
+        value, _, wraps, part = self._term_in(expr, is_strict="int" in expr.dtype or expr.dtype == "bool")
+        if value is None:
+            if expr.dtype.startswith("uint64"):
+                self.program.put(key, self._made_of(expr, self.unknown("int64")))
             return None, part
-        self.definitions.add(key, expr, may_wrap=wraps is not None or wrapped != exact)
-        return wrapped if wraps is None else self.spoiled(wrapped, wraps[1], str(expr.dtype)), part
+        self.program.put(key, value)
+        return value if wraps is None else self.spoiled(value, wraps[1], str(expr.dtype)), part
 
     def spoiled(self, value: int, where: int, dtype: str) -> int:
         if self.program.range(where) == (0, 0):
@@ -109,9 +157,9 @@ class ExpressionReader:
         return self.roots.get(buffer.key, buffer)
 
     def size(self, expr: Expr) -> Amount:
-        """A size, a stride or an offset of a buffer, which is trusted not to overflow."""
+        """A size, a stride or an offset of a buffer. To declare one is to say that it has a value of its type."""
         self.sizing += 1
-        wrapped, exact, _, _ = self.term(expr)
+        wrapped, exact, _, _ = self._term_in(expr, is_strict=False)
         self.sizing -= 1
         if wrapped is None or exact is None:
             raise Error(f"tileguard cannot follow `{expr}` as the size of a buffer: bind it to a variable")
@@ -138,6 +186,18 @@ class ExpressionReader:
     def is_parameter(self, buffer: Buffer) -> bool:
         return self.roots.get(buffer.key) is buffer and buffer.key in self.contents
 
+    def alignment(self, data: Expr) -> int | None:
+        """In bytes, if it may be less than the widest vector's. Of a pointer that the kernel makes, nothing is known."""
+        key = data.__chandle__()
+        return self.alignments.get(key) if key in self.roots else 1
+
+    def address(self, data: Expr) -> int:
+        key, unit = data.__chandle__(), self.alignment(data) or 1
+        if key not in self._addresses:
+            name = f"the address of {data.name} / {unit}".removesuffix(" / 1")
+            self._addresses[key] = self.program.input(name, 0, INT32[1] // unit)
+        return self.program.apply("*", self._addresses[key], self.program.constant(unit))
+
     def declare_size(self, size: Expr) -> None:
         if isinstance(size, tir.Var):
             self.program.bind(size, self.program.input(size.name, 0, INT32[1] if size.dtype == "int32" else 2**48))
@@ -151,12 +211,13 @@ class ExpressionReader:
 
     def split(self, expr: Expr, bound: list[tuple[Any, Part]]) -> tuple[Expr, "Term"]:
         """An index with a new variable for each value that a guard should not evaluate again."""
-        expr = tir.stmt_functor.substitute(expr, self.inlined) if self.inlined else expr
+        written, expr = expr, tir.stmt_functor.substitute(expr, self.inlined) if self.inlined else expr
         self.indexing += 1
-        term = self.term(expr)
+        with self.partials.copied(written, expr):
+            term = self._term_in(expr, is_strict=False, index=expr)
+            unknown = self._made_of(expr, self.unknown(str(expr.dtype))) if term[0] is None else term[0]
         self.indexing -= 1
         if term[0] is None:
-            unknown = self.unknown(str(expr.dtype))
             expr, term = tir.Cast("int64", expr), (unknown, unknown, None, Whole(tir.Cast("int64", expr), [term[3]]))
         return self._named(expr, term[3], bound), term
 
@@ -177,6 +238,7 @@ class ExpressionReader:
             value = self._hiding_lanes(value)
         for loop in self.loops:
             loop.locals.add(var)
+            loop.names_a_load |= part is not None
         self.program.bind(var, value)
         return part
 
@@ -197,7 +259,7 @@ class ExpressionReader:
         """For arithmetic that is not followed. Worked out in a wider type, it may leave the range of its own."""
         lane = str(node.dtype).partition("x")[0]
         is_bounded = lane == "bool" or isinstance(node, tir.Cast) and lane in ("int8", "uint8", "int16", "uint16")
-        value = self.unknown(str(node.dtype), is_bounded)
+        value = self._made_of(node, self.unknown(str(node.dtype), is_bounded))
         return value, value, None, Whole(node, parts)
 
     def other(self, node: Expr) -> "Term":
@@ -215,10 +277,26 @@ class ExpressionReader:
         if not isinstance(node, tir.Shuffle):
             raise Error(f"tileguard does not know TIR's {type(node).__name__}")
         terms = [self.term(it) for it in operands(node)]
+        if is_list(node) and all(it[0] is not None for it in terms):
+            return self._list(node, terms)
         if len(terms) != 2 or terms[0][0] is None or not isinstance(node.indices[0], tir.IntImm):
             return self.opaque(node, [it[3] for it in terms])
         lane = self.program.lane(node.vectors[0].dtype.lanes)
         return self._whole(self.program.in_lane(terms[0][0], lane, node.indices[0].value), node, [terms[0][3], None])
+
+    def _list(self, node: Expr, terms: "list[Any]") -> "Term":
+        """TileLang writes a slice so if a part of it may count from the end. `terms` are of the operands."""
+        lane, parts = self.program.lane(node.dtype.lanes), [it[3] for it in terms]
+        wrapped, exact = terms[0][:2]
+        for at in range(1, node.dtype.lanes):
+            is_here = self.program.apply("==", lane, self.program.constant(at))
+            wrapped = self.program.select(is_here, terms[at][0], wrapped)
+            exact = self.program.select(is_here, terms[at][1], exact)
+        return wrapped, exact, self._any_wraps(it[2] for it in terms), (node, parts) if any(parts) else None
+
+    def _any_wraps(self, wraps: "Iterable[tuple[int, int] | None]") -> tuple[int, int] | None:
+        either = [reduce(lambda a, b: self.program.apply("or", a, b), cases) for cases in zip(*filter(None, wraps))]
+        return (either[0], either[1]) if either else None
 
     def _whole(self, value: int | None, node: Expr, parts: list[Part]) -> "Term":
         value = self._hiding_lanes(value) if value is not None and any(parts) else value
@@ -243,6 +321,11 @@ class ExpressionReader:
             parts = [self.term(it)[3] for it in arguments]
             self.program.assume(self.program.constant(0))
             return None, None, None, (node, parts) if any(parts) else None
+        if name == "tileguard.address":
+            return self.address(arguments[0]), self.address(arguments[0]), None, None
+        if name.startswith("tl.tileop."):
+            self.not_analyzed(name)
+            return NOTHING
         if has_effect(node):
             self.effects += 1
             for loop in self.loops:
@@ -274,7 +357,7 @@ class ExpressionReader:
         return parts
 
     def _choice(self, node: Expr, condition: Expr, *arms: Expr) -> "Term":
-        holds, exact, wraps, part = self.term(condition)
+        holds, exact, wraps, part = self._term_in(condition, is_strict=self._is_strict or not self.indexing)
         assert holds is not None and exact is not None
         readings, terms = [holds, exact] if self.indexing and exact != holds else [holds], []
         readings = [self.unless_wrapped(it, wraps, "bool") for it in readings]
@@ -291,9 +374,7 @@ class ExpressionReader:
                 self.program.select(holds, then, otherwise),
                 self.program.select(exact, exact_then, exact_otherwise),
             )
-            found = zip(*filter(None, (wraps, then_wraps, else_wraps)))
-            either = [reduce(lambda a, b: self.program.apply("or", a, b), cases) for cases in found]
-            return *values, (either[0], either[1]) if either else None, None
+            return *values, self._any_wraps((wraps, then_wraps, else_wraps)), None
         # A guard sees it as one variable, so one value has to stand for both readings.
         if self.indexing and ((then, otherwise) != (exact_then, exact_otherwise) or then_wraps or else_wraps):
             return self.unbounded(node, parts)

@@ -11,6 +11,7 @@ from ._amounts import Expr, Position, Stmt, bits_of, cast, lane_of, name_of, tir
 from ._buffers import Side, flat_view
 from ._hiding import hidden
 from ._parts import Access, rebuilt
+from ._undefined import wrapping
 
 if TYPE_CHECKING:
     from .._native import Check, Rung
@@ -28,6 +29,7 @@ def test(side: Side, position: int, kind: int, at: Position) -> Expr:
         return tir.EQ(tir.FloorMod(hidden(index) if side.is_hidden else index, multiple), cast(at.dtype, 0))
     at = at._replace(dtype="int32" if limit.index.is_narrow and (kind or limit.size.is_narrow) else "int64")
     index = limit.index.write(at)
+    index = wrapping(index) if side.may_overflow and at.dtype == "int64" else index
     compare, a, b = (tir.LE, cast(at.dtype, 0), index) if kind else (tir.LT, index, limit.size.write(at))
     if not side.is_hidden:
         return compare(a, b)
@@ -125,12 +127,12 @@ class Guarded:
         return choose(all_hold(self.access, checks), self._done(self._whole()), lambda: self.outside(self.node))
 
     def _whole(self) -> Any:
-        node, indices = self.node, self.side.indices
+        node, buffer, indices = self.node, self.side.buffer.node, self.side.indices
         if self.access.kind == "load":
-            load = tir.BufferLoad(node.buffer, indices, *self.operands or [None], node.span)
+            load = tir.BufferLoad(buffer, indices, *self.operands or [None], node.span)
             return load if self.access.wrapper is None else rebuilt(self.access.wrapper, [load])
         if self.access.kind == "store":
-            return tir.BufferStore(node.buffer, self.operands[0], indices, *self.operands[1:])
+            return tir.BufferStore(buffer, self.operands[0], indices, *self.operands[1:])
         arguments = list(self.operands)
         for at, pointer in zip(self.access.pointers, self._pointers(0)):
             arguments.insert(at, pointer)
@@ -214,6 +216,9 @@ class Guarded:
         )
         if kind != "atomic":
             indices = [lane_of(index, lane) for index in side.indices]
+            if any(var.dtype.lanes > 1 for var, _ in side.bound):
+                # TileLang fails to widen a lane of a vector that has a name.
+                indices = [hidden(cast("int64", it)) for it in indices]
             return (
                 tir.BufferLoad(side.buffer.node, indices)
                 if kind == "load"

@@ -4,7 +4,7 @@ It gets the ranges of casts, of unsigned arithmetic and of C's remainder wrong. 
 brings those into one form with its own tests, which nvcc can then merge.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from tilelang import tvm
 
@@ -15,17 +15,18 @@ from ._parts import nodes
 SIGNED = ("int32", "int64")
 UNDERSTOOD = {tir.IntImm, tir.Add, tir.Sub, tir.Mul, tir.FloorDiv, tir.FloorMod, tir.Min, tir.Max, tir.Ramp}
 
-# A function with an empty name, so that each back end prints only its brackets.
-HIDDEN = "tileguard.hidden"
-tvm.ir.register_op_attr(HIDDEN, "TGlobalSymbol", "")
-tvm.ir.register_op_attr(HIDDEN, "TCallEffectKind", tir.CallEffectKind.Pure)
-tvm.ir.register_op_attr(HIDDEN, "TScriptPrinterName", "hidden")
-HIDDEN_OP = tvm.ir.Op.get(HIDDEN)
+
+def bracket(name: str, prefix: str, dtype: str | None = None) -> Callable[[Expr], Expr]:
+    """Makes a function of which TileLang knows nothing. Each back end prints a call of it as `prefix(value)`."""
+    attributes = {"TGlobalSymbol": prefix, "TCallEffectKind": tir.CallEffectKind.Pure, "TScriptPrinterName": name}
+    for key, value in attributes.items():
+        tvm.ir.register_op_attr(f"tileguard.{name}", key, value)
+    op = tvm.ir.Op.get(f"tileguard.{name}")
+    return lambda value: value if isinstance(value, tir.IntImm) else tir.Call(dtype or value.dtype, op, [value])
 
 
-def hidden(value: Expr) -> Expr:
-    """The same value, of which TileLang knows nothing."""
-    return value if isinstance(value, tir.IntImm) else tir.Call(value.dtype, HIDDEN_OP, [value])
+hidden = bracket("hidden", "")
+address_of = bracket("address", "(int)(uint64_t)", "int32")
 
 
 class Hiding:

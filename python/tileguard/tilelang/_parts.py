@@ -20,12 +20,14 @@ class Loop:
     """The variables that are bound inside it."""
     has_effect: bool = False
     """Whether it has a call, such as a shuffle, that all threads have to make in one place."""
+    names_a_load: bool = False
+    """Whether one of its variables is given a loaded value."""
 
 
 @dataclass
 class Access:
     kind: str
-    """`load`, `store`, `atomic`, `copy` for a `cp.async`, or `extern`."""
+    """`load`, `store`, `atomic`, `copy` for a `cp.async`, `extern`, or `region` for an operand of a tile operation."""
     node: Any
     sides: list[Side]
     loops: list[Loop]

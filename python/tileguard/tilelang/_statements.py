@@ -1,6 +1,5 @@
 """Reads the statements of a function: its loops, branches, variables and facts."""
 
-import re
 from typing import Any
 
 from tilelang.ir import get_stmt_span
@@ -9,7 +8,7 @@ from ..errors import Error
 from ..report import Unanalyzed
 from ._accesses import AccessReader
 from ._amounts import Stmt, bits_of, name_of, range_of, tir
-from ._buffers import is_constant
+from ._buffers import ALIGNMENTS, is_constant, widest_vector
 from ._expressions import Restart, has_effect
 from ._parts import Branch, Loop, Part, nodes
 
@@ -18,11 +17,11 @@ MOST_IDS = {"threadIdx.x": 1024, "threadIdx.y": 1024, "threadIdx.z": 64, "blockI
 Read = tuple[list[Part], list[Branch | None]]
 
 
-def read(function: Any) -> "tuple[Reader, Branch | None]":
+def read(function: Any, kind: "type[Reader] | None" = None) -> "tuple[Reader, Branch | None]":
     unfollowed: set[int] = set()
     while True:
         try:
-            reader = Reader(unfollowed)
+            reader = (kind or Reader)(unfollowed)
             return reader, reader.function(function)
         except Restart:
             continue
@@ -30,14 +29,17 @@ def read(function: Any) -> "tuple[Reader, Branch | None]":
 
 class Reader(AccessReader):
     def function(self, function: Any) -> Branch | None:
-        target = (function.attrs or {}).get("target")
-        if target is not None and re.match(r"sm_\d{3}", str(target.attrs.get("arch", ""))):
-            self.widest_vector = 256
+        self.widest_vector = widest_vector((function.attrs or {}).get("target"))
         buffers = [self.buffer(node) for node in function.buffer_map.values()]
         for size in dict.fromkeys(size for buffer in buffers for size in (*buffer.shape, *buffer.strides)):
             self.declare_size(size)
         self.roots.update((buffer.key, buffer) for buffer in buffers)
         self.contents.update((buffer.key, None) for buffer in buffers)
+        found = (function.attrs or {}).get(ALIGNMENTS) or [0] * len(function.params)
+        for parameter, alignment in zip(function.params, found):
+            node = function.buffer_map.get(parameter)
+            if node is not None and 8 * (least := int(alignment) or node.data_alignment) < self.widest_vector:
+                self.alignments[self.buffer(node).key] = least
         self._may_alias(function.attrs)
         return self.statement(function.body)
 
@@ -101,7 +103,7 @@ class Reader(AccessReader):
         self._locate_at(node)
         var, extent, step = node.loop_var, node.extent, node.step
         self.hiding.add(var, node.min, extent, step)
-        (start, first), (count, second) = self.value(node.min), self.value(extent)
+        (start, first), (count, second) = self.value(node.min), self.extent(extent)
         stride, third = (self.program.constant(1), None) if step is None else self.value(step)
         is_vector = node.kind == tir.ForKind.VECTORIZED and isinstance(extent, tir.IntImm) and extent.value > 1
         for outer in self.loops:
@@ -150,7 +152,9 @@ class Reader(AccessReader):
             self.program.assume(fact)
         if key not in ("thread_extent", "virtual_thread"):
             return [None], [self.statement(node.body)]
+        self.launching = True
         (count, part), tag = self.value(node.value), str(node.node.thread_tag)
+        self.launching = False
         most = min(self.program.range(count)[1], MOST_IDS.get(tag, 2**31 - 1))
         position = self.program.choice(tag, 0, max(most, 1) - 1)
         self.program.bind(node.node.var, position)

@@ -10,6 +10,7 @@ from tilelang import tvm
 from tilelang.ir import get_stmt_span, set_stmt_span
 
 from ._amounts import Expr, Stmt, bits_of, tir, widen
+from ._buffers import Buffer, Side, is_mixed, with_wide_layout
 from ._expressions import has_effect
 from ._guards import Guarded, all_hold, sequence
 from ._parts import Access, Branch, Loop, Part, nodes, operands, rebuilt
@@ -115,8 +116,7 @@ class Writer:
             bound = [*((var, new[at]) for at, var in named.items()), *bound]
             new = [named.get(at, it) for at, it in enumerate(new)]
         if plan:
-            sides = [replace(it, indices=list(map(widen, it.indices))) if it.wrapped else it for it in access.sides]
-            access = replace(access, sides=sides)
+            access = replace(access, sides=list(map(_widened, access.sides)))
         written = Guarded(access, new, is_statement).ladder(*plan or AS_IT_IS)
         if not plan:
             return tir.stmt_functor.substitute(written, dict(bound)) if bound else written
@@ -168,6 +168,14 @@ class Writer:
         return sequence(
             [*(tir.Bind(var, self.access(load, is_statement=False)) for var, load in hoisted.items()), written]
         )
+
+
+def _widened(side: Side) -> Side:
+    # TileLang fails to widen a vector that has a name.
+    is_wide = side.wrapped or any(var.dtype.lanes > 1 for var, _ in side.bound)
+    indices, node = list(map(widen, side.indices)) if is_wide else side.indices, side.buffer.node
+    buffer = Buffer(with_wide_layout(node)) if side.is_large and is_mixed(node, indices) else side.buffer
+    return replace(side, buffer=buffer, indices=indices)
 
 
 def _has_effect(expr: Expr) -> bool:

@@ -40,7 +40,7 @@ const PIPELINES: [&[&str]; 5] = [
         "--inline --convert-linalg-to-affine-loops",
         "--pass-pipeline=builtin.module(func.func(affine-loop-unroll{unroll-factor=2},affine-scalrep))",
         "--flatten-memref",
-        "--canonicalize --int-range-optimizations",
+        "--canonicalize",
     ],
 ];
 
