@@ -87,7 +87,7 @@ def widen(expr: Expr, wraps: bool = False) -> Expr:
     dtype = ("bool" if own == (0, 1) else "int64") + lanes
     if isinstance(expr, tir.Cast) and own not in (None, (0, 1)) and (given := range_of(str(expr.value.dtype))):
         wide = cast(dtype, widen(expr.value, wraps=True))
-        return wide if own[0] <= given[0] and given[1] <= own[1] else _wrap(wide, own)
+        return wide if own[0] <= given[0] and given[1] <= own[1] else wrap(wide, own)
     if isinstance(expr, tir.Ramp | tir.Broadcast):
         parts = (expr.base, expr.stride) if isinstance(expr, tir.Ramp) else (expr.value,)
         wide = type(expr)(*(widen(it, wraps) for it in parts), expr.lanes)
@@ -104,10 +104,10 @@ def widen(expr: Expr, wraps: bool = False) -> Expr:
     else:
         return cast(dtype, expr)
     may_wrap = isinstance(expr, tir.Add | tir.Sub | tir.Mul | tir.Ramp) or name_of(expr) in WRAPPING_CALLS
-    return _wrap(wide, own) if wraps and may_wrap and own else wide
+    return wrap(wide, own) if wraps and may_wrap and own else wide
 
 
-def _wrap(wide: Expr, into: tuple[int, int]) -> Expr:
+def wrap(wide: Expr, into: tuple[int, int]) -> Expr:
     least, most = into
     if most - least not in range(2, 2**32):
         return wide

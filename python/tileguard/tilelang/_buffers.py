@@ -130,7 +130,7 @@ def is_mixed(node: Any, indices: Sequence[Expr]) -> bool:
 def with_wide_layout(node: Any) -> Any:
     """The same buffer, with offsets in 64 bits. Wide indices would not do: TileLang narrows each that fits in 32."""
     shape, strides = ([widen(it) for it in each] for each in (node.shape, node.strides))
-    strides = strides or ([cast("int64", 1)] if len(shape) == 1 else None)
+    strides = strides or [cast("int64", 1)] * (len(shape) == 1)
     return tir.decl_buffer(shape, node.dtype, node.name, node.data, strides, widen(node.elem_offset), node.scope())
 
 

@@ -4,16 +4,14 @@ from collections.abc import Iterable
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from tilelang import tvm
-
 from .._native import Program
 from ..errors import Error
 from ..report import Place, Unanalyzed
 from ._amounts import INT32, Amount, Arithmetic, Expr, is_list, name_of, range_of, tir
 from ._buffers import VECTOR_BITS, Buffer, Layout
 from ._hiding import Hiding
-from ._parts import Access, Loop, Part, Whole, nodes, operands, rebuilt
-from ._undefined import Partials, is_outermost, unfollowed_partials
+from ._parts import Access, Loop, Part, Whole, has_effect, nodes, operands, rebuilt
+from ._undefined import Partials, is_outermost, may_lack_a_result, unfollowed_partials
 
 if TYPE_CHECKING:
     from .._native import Term
@@ -21,18 +19,11 @@ if TYPE_CHECKING:
 NOTHING: "Term" = (None, None, None, None)
 POINTERS = ("tl.access_ptr", "tirx.tvm_access_ptr", "tirx.address_of")
 JUMPS = ("tl.loop_break", "tirx.break_loop", "tirx.continue_loop")
-READS_STATE = 2
 EXITS = ("tirx.thread_return", "tirx.ret")
 
 
 class Restart(Exception):
     """Something that was taken to be followed or to be constant turned out not to be."""
-
-
-def has_effect(call: Expr) -> bool:
-    """One that does more than read, such as a shuffle."""
-    kind = call.op.get_attr("TCallEffectKind") if isinstance(call.op, tvm.ir.Op) else None
-    return kind is None or int(kind) > READS_STATE
 
 
 class ExpressionReader:
@@ -85,11 +76,11 @@ class ExpressionReader:
     def partial(self, node: Expr, hazard: str, is_defined: int, results: list[int]) -> list[int]:
         """The values of an operation that C leaves undefined unless `is_defined` holds."""
         is_guarded = hazard == "overflow" and self._index_root is not None and is_outermost(node, self._index_root)
-        if is_guarded or self._is_given():
+        if is_guarded or self._is_given() or hazard.endswith("operand") and not may_lack_a_result(node, hazard):
             return results
         if (active := self.active()) is not None:
             is_defined = self.program.apply("or", self.program.negate(active), is_defined)
-        label = self.partials.add(node, hazard)
+        label = self.partials.add(node, hazard, self.loops)
         marked = {it: self.program.defined_if(label, is_defined, it) for it in dict.fromkeys(results)}
         return [marked[it] for it in results]
 

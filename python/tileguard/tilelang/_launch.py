@@ -7,6 +7,7 @@ from typing import Any
 
 import tilelang
 import torch
+from torch.utils.dlpack import from_dlpack
 
 from ._buffers import ALIGNMENTS, widest_vector
 
@@ -15,7 +16,7 @@ def address_of(argument: Any) -> int:
     if isinstance(argument, torch.Tensor):
         return int(argument.data_ptr())
     if hasattr(argument, "__dlpack__"):
-        return int(torch.from_dlpack(argument).data_ptr())
+        return int(from_dlpack(argument).data_ptr())
     return argument if isinstance(argument, int) else 0
 
 

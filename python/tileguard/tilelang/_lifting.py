@@ -6,9 +6,8 @@ from typing import Any
 from tilelang import tvm
 
 from ._amounts import Expr, Stmt, tir
-from ._expressions import has_effect
 from ._guards import sequence
-from ._parts import nodes
+from ._parts import has_effect, nodes
 
 
 def lifted(function: Any, lanes: Collection[Any]) -> Any:

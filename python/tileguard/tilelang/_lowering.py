@@ -35,7 +35,7 @@ class _StopAtThePass:
 
 def stages_of(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any], target: Any) -> list[Stages]:
     """For each of its functions."""
-    kernel, config = kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel, {}
+    kernel, config = kernel.jit_impl if isinstance(kernel, AutoTuneImpl) else kernel, dict[str, Any]()
     if isinstance(kernel, JITImpl | JITKernel):
         target, config = target or kernel.target, kernel.pass_configs or {}
     if isinstance(kernel, JITImpl):

@@ -4,9 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
+from tilelang import tvm
+
 from ..report import Place
 from ._amounts import Expr, Stmt, tir
 from ._buffers import Side
+
+READS_STATE = 2
 
 
 @dataclass(eq=False)
@@ -83,6 +87,16 @@ def nodes(root: Any) -> list[Any]:
     found: list[Any] = []
     tir.stmt_functor.post_order_visit(root, found.append)
     return found
+
+
+def has_effect(call: Expr) -> bool:
+    """One that does more than read, such as a shuffle."""
+    kind = call.op.get_attr("TCallEffectKind") if isinstance(call.op, tvm.ir.Op) else None
+    return kind is None or int(kind) > READS_STATE
+
+
+def has_effects(expr: Expr) -> bool:
+    return any(isinstance(it, tir.Call) and has_effect(it) for it in nodes(expr))
 
 
 def operands(node: Expr) -> list[Expr]:

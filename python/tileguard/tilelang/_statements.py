@@ -9,8 +9,8 @@ from ..report import Unanalyzed
 from ._accesses import AccessReader
 from ._amounts import Stmt, bits_of, name_of, range_of, tir
 from ._buffers import ALIGNMENTS, is_constant, widest_vector
-from ._expressions import Restart, has_effect
-from ._parts import Branch, Loop, Part, nodes
+from ._expressions import Restart
+from ._parts import Branch, Loop, Part, has_effect, nodes
 
 # The most that a launch can have on an axis.
 MOST_IDS = {"threadIdx.x": 1024, "threadIdx.y": 1024, "threadIdx.z": 64, "blockIdx.y": 65535, "blockIdx.z": 65535}

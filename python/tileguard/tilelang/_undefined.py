@@ -6,14 +6,14 @@ nvcc takes it that no divisor is 0 and that nothing overflows, and would remove 
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilelang import tvm
 
-from ._amounts import Expr, Stmt, cast, name_of, tir, widen
+from ._amounts import INT32, Expr, Stmt, cast, name_of, tir, widen, wrap
 from ._buffers import is_mixed, with_wide_layout
 from ._hiding import bracket, hidden
-from ._parts import nodes, operands, rebuilt
+from ._parts import Loop, has_effects, nodes, operands, rebuilt
 
 RING = (tir.Add, tir.Sub, tir.Mul)
 QUOTIENTS, REMAINDERS = (tir.Div, tir.FloorDiv), (tir.Mod, tir.FloorMod)
@@ -23,16 +23,23 @@ WIDEST_ALIGNMENT = 64
 _signed, _unsigned = bracket("signed", "(int64_t)"), bracket("unsigned", "(uint64_t)")
 
 
+class Found(NamedTuple):
+    node: Any
+    hazard: str
+    """`offset`, `overflow`, `operand` or `signed operand`."""
+    loops: list[Loop]
+    original: Expr | None
+
+
 class Partials:
     """The operations of a function that may be undefined. A label is the position of one."""
 
     def __init__(self) -> None:
-        self._found: list[tuple[Any, str, Expr | None]] = []
+        self._found: list[Found] = []
         self._original: Expr | None = None
 
-    def add(self, node: Any, hazard: str) -> int:
-        """`hazard` is a key of `TOTAL_FORMS`."""
-        self._found.append((node, hazard, self._original))
+    def add(self, node: Any, hazard: str, loops: list[Loop]) -> int:
+        self._found.append(Found(node, hazard, loops, self._original))
         return len(self._found) - 1
 
     @contextmanager
@@ -44,28 +51,32 @@ class Partials:
         self._original = outer
 
     def define(self, function: Any, labels: Iterable[int]) -> Any:
-        hazards: dict[Any, str] = {}
-        for node, hazard, original in (self._found[label] for label in labels):
-            kin = [node] if original is None else nodes(original)
-            hazards.update((it, hazard) for it in kin if _kind(it) == _kind(node) and _applies(hazard, it))
-        kinds = list({f"tirx.{type(it).__name__}" for it in hazards})
+        wanted: dict[Any, Found] = {}
+        for found in (self._found[label] for label in set(labels)):
+            kin = [found.node] if found.original is None else nodes(found.original)
+            wanted.update((it, found) for it in kin if _kind(it) == _kind(found.node) and _applies(found.hazard, it))
+        kinds = list({f"tirx.{type(it).__name__}" for it in wanted})
 
         def inside(expr: Expr) -> Expr:
             return transform(tir.Evaluate(expr)).value
 
         def total(node: Any) -> Any:
-            if node not in hazards:
+            if (found := wanted.get(node)) is None:
                 return None
-            if isinstance(node, tir.BufferStore):
-                new = tir.BufferStore(node.buffer, inside(node.value), list(map(inside, node.indices)), node.predicate)
-            else:
-                new = rebuilt(node, list(map(inside, operands(node))))
-            return TOTAL_FORMS[hazards[node]](new)
+            if found.hazard == "offset":
+                buffer, indices = with_wide_layout(node.buffer), list(map(inside, node.indices))
+                if isinstance(node, tir.BufferLoad):
+                    return tir.BufferLoad(buffer, indices, node.predicate, node.span)
+                return tir.BufferStore(buffer, inside(node.value), indices, node.predicate)
+            if found.hazard == "overflow" and isinstance(node, RING):
+                return _without_overflow(_with_terms(node, inside), found.loops)
+            new = rebuilt(node, list(map(inside, operands(node))))
+            return _wrapped(new) if found.hazard == "overflow" else _with_any_operand(new, found.hazard)
 
         def transform(body: Stmt) -> Stmt:
             return tir.stmt_functor.ir_transform(body, total, None, kinds)
 
-        return function.with_body(transform(function.body)) if hazards else function
+        return function.with_body(transform(function.body)) if wanted else function
 
 
 def _kind(node: Any) -> tuple[type, str, str]:
@@ -74,19 +85,14 @@ def _kind(node: Any) -> tuple[type, str, str]:
 
 def _applies(hazard: str, node: Any) -> bool:
     return (
-        is_mixed(node.buffer, node.indices) if hazard == "offset" else hazard == "overflow" or _may_lack_a_result(node)
+        is_mixed(node.buffer, node.indices)
+        if hazard == "offset"
+        else hazard == "overflow" or may_lack_a_result(node, hazard)
     )
 
 
 def _lane_type(expr: Expr) -> str:
     return str(expr.dtype).partition("x")[0]
-
-
-def _in_64_bits(access: Any) -> Any:
-    buffer = with_wide_layout(access.buffer)
-    if isinstance(access, tir.BufferLoad):
-        return tir.BufferLoad(buffer, access.indices, access.predicate, access.span)
-    return tir.BufferStore(buffer, access.value, access.indices, access.predicate)
 
 
 def is_outermost(node: Expr, index: Expr) -> bool:
@@ -96,22 +102,40 @@ def is_outermost(node: Expr, index: Expr) -> bool:
     return not any(it.same_as(node) for it in nodes(index))
 
 
+def _with_terms(expr: Expr, change: Callable[[Expr], Expr]) -> Expr:
+    """With each operand of its outermost `+`, `-` and `*` changed."""
+    return (
+        type(expr)(_with_terms(expr.a, change), _with_terms(expr.b, change)) if isinstance(expr, RING) else change(expr)
+    )
+
+
 def wrapping(expr: Expr) -> Expr:
     """The same `int64`, with its outermost `+`, `-` and `*` made unsigned in C."""
-
-    def unsigned(it: Expr) -> Expr:
-        return type(it)(unsigned(it.a), unsigned(it.b)) if isinstance(it, RING) else _unsigned(it)
-
-    return _signed(unsigned(expr)) if isinstance(expr, RING) else expr
+    return _signed(_with_terms(expr, _unsigned)) if isinstance(expr, RING) else expr
 
 
-def _without_overflow(node: Expr) -> Expr:
-    is_wide = _lane_type(node) == "int64"
-    wrapped = wrapping(node) if is_wide else cast(node.dtype, widen(node, wraps=True))
-    # TileLang makes a vector only of what it can see to be aligned.
-    known = tvm.arith.Analyzer().modular_set(node)
-    unit = math.gcd(known.coeff, known.base, WIDEST_ALIGNMENT)
-    return wrapped // unit * unit if unit > 1 and node.dtype.lanes == 1 else wrapped
+def _wrapped(node: Expr) -> Expr:
+    if _lane_type(node) == "int64":
+        return wrapping(node)
+    if not isinstance(node, RING):
+        return cast(node.dtype, widen(node, wraps=True))
+    dtype = str(node.dtype).replace("32", "64", 1)
+    return cast(node.dtype, wrap(_with_terms(node, lambda it: cast(dtype, it)), INT32))
+
+
+def _without_overflow(node: Expr, loops: list[Loop]) -> Expr:
+    """TileLang keeps a vector only if it can see the alignment and the lanes, so those stay outside the wrap."""
+    if node.dtype.lanes > 1 or has_effects(node):
+        return _wrapped(node)
+    analyzer = tvm.arith.Analyzer()
+    for loop in loops:
+        analyzer.bind(loop.var, tvm.ir.Range(0, loop.count))
+    first = tir.stmt_functor.substitute(node, {loop.var: cast(loop.var.dtype, 0) for loop in loops})
+    known, rest = analyzer.modular_set(first), analyzer.simplify(node - first, 3)
+    unit, bounds = math.gcd(known.coeff, known.base, WIDEST_ALIGNMENT), analyzer.const_int_bound(rest)
+    if not 0 <= bounds.min_value <= bounds.max_value < unit:
+        return _wrapped(node)
+    return _wrapped(first) // unit * unit + rest
 
 
 def _like(expr: Expr, number: int) -> Expr:
@@ -128,31 +152,33 @@ def _harmless(node: Expr, b: Expr, is_signed: bool) -> Expr:
     return tir.Select(tir.Or(is_zero, tir.EQ(b, _like(b, -1))) if is_signed else is_zero, _like(b, 1), b)
 
 
-def _may_lack_a_result(node: Expr) -> bool:
+def may_lack_a_result(node: Expr, hazard: str = "operand") -> bool:
     """Whether it is a division or a shift whose second operand is neither a fit constant nor made harmless."""
     if not (isinstance(node, QUOTIENTS + REMAINDERS) or name_of(node) in SHIFTS) or "int" not in str(node.dtype):
         return False
     b = operands(node)[1]
     if isinstance(b := b.value if isinstance(b, tir.Broadcast) else b, tir.IntImm):
         return not 0 <= b.value < max(node.dtype.bits, 32) if isinstance(node, tir.Call) else b.value in (0, -1)
-    is_signed = not b.dtype.startswith("u")
-    return not (isinstance(b, tir.Select) and tvm.ir.structural_equal(b, _harmless(node, b.false_value, is_signed)))
+    if not isinstance(b, tir.Select) or has_effects(b):
+        return True
+    signs = {not node.dtype.startswith("u"), _is_signed(node, hazard)}
+    return not any(tvm.ir.structural_equal(b, _harmless(node, b.false_value, it)) for it in signs)
+
+
+def _is_signed(node: Expr, hazard: str) -> bool:
+    """Whether its second operand may be negative."""
+    return not node.dtype.startswith("u") and (hazard == "signed operand" or node.dtype.bits < 32)
 
 
 def unfollowed_partials(expr: Expr) -> list[Expr]:
     """Those in the types whose arithmetic the prover does not follow throughout."""
-    return [it for it in nodes(expr) if _may_lack_a_result(it) and (it.dtype.bits < 32 or _lane_type(it) == "uint64")]
+    return [it for it in nodes(expr) if may_lack_a_result(it) and (it.dtype.bits < 32 or _lane_type(it) == "uint64")]
 
 
-def _with_any_operand(node: Expr, may_be_negative: bool) -> Expr:
+def _with_any_operand(node: Expr, hazard: str) -> Expr:
     """As in `.tile`, `a / 0` is 0 and `a % 0` is `a`. A shift too far moves all bits out."""
-    given = operands(node)
-    # An operand that is used twice has to be one value.
-    a, b = (
-        tir.Var("operand", it.dtype) if any(isinstance(each, tir.BufferLoad | tir.Call) for each in nodes(it)) else it
-        for it in given
-    )
-    is_signed = not b.dtype.startswith("u") and (may_be_negative or node.dtype.bits < 32)
+    given, is_signed = operands(node), _is_signed(node, hazard)
+    a, b = (tir.Var("operand", it.dtype) if has_effects(it) else it for it in given)
     harmless = _harmless(node, b, is_signed)
     result, zero = rebuilt(node, [a, harmless]), _like(node, 0)
     # In the arm of a choice that it can see, TileLang would take `b` back, and then move the division out of the arm.
@@ -166,11 +192,3 @@ def _with_any_operand(node: Expr, may_be_negative: bool) -> Expr:
     for var, value in ((b, given[1]), (a, given[0])):
         result = result if var is value else tir.Let(var, value, result)
     return result
-
-
-TOTAL_FORMS: dict[str, Callable[[Any], Any]] = {
-    "offset": _in_64_bits,
-    "overflow": _without_overflow,
-    "operand": lambda node: _with_any_operand(node, may_be_negative=False),
-    "signed operand": lambda node: _with_any_operand(node, may_be_negative=True),
-}

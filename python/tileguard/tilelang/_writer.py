@@ -11,9 +11,8 @@ from tilelang.ir import get_stmt_span, set_stmt_span
 
 from ._amounts import Expr, Stmt, bits_of, tir, widen
 from ._buffers import Buffer, Side, is_mixed, with_wide_layout
-from ._expressions import has_effect
 from ._guards import Guarded, all_hold, sequence
-from ._parts import Access, Branch, Loop, Part, nodes, operands, rebuilt
+from ._parts import Access, Branch, Loop, Part, has_effects, operands, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Plan, Rung
@@ -99,7 +98,7 @@ class Writer:
         new = [self.expr(own, operand) for own, operand in zip(part[1], old)]
         if all(a.same_as(b) for a, b in zip(new, old)):
             return part[0]
-        if isinstance(part[0], tir.And | tir.Or) and part[0].dtype.lanes == 1 and _has_effect(part[0]):
+        if isinstance(part[0], tir.And | tir.Or) and part[0].dtype.lanes == 1 and has_effects(part[0]):
             # TileLang moves a guard in front of the whole condition, where it would act in every thread, or too early.
             decided = tir.const(isinstance(part[0], tir.Or), "bool")
             return tir.if_then_else(new[0], *((decided, new[1]) if decided.value else (new[1], decided)))
@@ -176,10 +175,6 @@ def _widened(side: Side) -> Side:
     indices, node = list(map(widen, side.indices)) if is_wide else side.indices, side.buffer.node
     buffer = Buffer(with_wide_layout(node)) if side.is_large and is_mixed(node, indices) else side.buffer
     return replace(side, buffer=buffer, indices=indices)
-
-
-def _has_effect(expr: Expr) -> bool:
-    return any(isinstance(it, tir.Call) and has_effect(it) for it in nodes(expr))
 
 
 def _is_computed(operand: Expr) -> bool:
