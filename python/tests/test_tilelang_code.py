@@ -350,3 +350,40 @@ def test_a_pointer_that_the_kernel_loads_is_tested_for_alignment():
     assert "aligned to 16 bytes" in str(*open_sites(before_the_pass(main)))
     code = ptx(cuda(main))
     assert re.search(r"\bld(\.global)?\.v4", code) and re.search(r"\bld(\.global)?\.f32", code)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+@pytest.mark.parametrize(
+    "row",
+    [
+        lambda start, step, _: start + step * 32,
+        lambda start, step, group: (start // group + step) * 32,
+        lambda start, step, group: (start << group) + step * 32,
+    ],
+)
+def test_a_copy_stays_wide_when_its_arithmetic_is_made_defined(dtype, row):
+    @T.prim_func
+    def main(
+        Starts: T.Tensor((8,), dtype),
+        K: T.Tensor((N, 64), "float16"),
+        Out: T.Tensor((N, 64), "float16"),
+        group: T.int32,
+    ):
+        with T.Kernel(8, threads=128) as block:
+            tile = T.alloc_shared((32, 64), "float16")
+            for step in T.Pipelined(16, num_stages=2):
+                T.copy(K[row(Starts[block], step, group), 0], tile)
+                T.copy(tile, Out[row(Starts[block], step, group), 0])
+
+    ours, theirs = cuda(main, NO_TMA), lower(main, config=NO_TMA).kernel_source
+    assert all(ours.count(wide) >= theirs.count(wide) for wide in ("<16>", "<8>", "*(uint4*)")) and "cp_async" in ours
+    assert not re.search(r"= K\[|\sOut\[", ours)
+
+
+def test_an_operand_with_an_effect_is_evaluated_once():
+    @T.prim_func
+    def main(Next: T.Tensor((1,), "int32"), A: T.Tensor((128,), "float32")):
+        with T.Kernel(1, threads=128):
+            A[T.truncdiv(T.get_thread_binding(), T.atomic_add(Next[0], 1, return_prev=True))] = 1.0
+
+    assert cuda(main).count("AtomicAdd") == 1

@@ -163,6 +163,13 @@ def test_a_divisor_of_zero_gives_a_quotient_of_zero():
         assert torch.equal(out, values[[at % 3 and at // (at % 3) for at in range(128)]])
 
 
+def test_a_float_that_does_not_fit_a_byte_stays_a_byte():
+    values, counts = torch.full((128,), 1000.0, device=DEVICE), torch.zeros(256, dtype=torch.int32, device=DEVICE)
+    assert open_sites(check(kernels.binned, (1,), values, counts)) == [("atomic", "counts", "unknown")]
+    assert "arith.trunci" in launch(safe(kernels.binned), (1,), values, counts).asm["ttir"]
+    assert not HAS_GPU or counts[1000 % 256] == 128
+
+
 def test_a_pointer_from_nowhere_is_listed_and_warned_of():
     out = torch.ones(1, device=DEVICE)
     table = torch.tensor([out.data_ptr()], device=DEVICE)

@@ -95,3 +95,8 @@ def indirect(Table, Out):
 def grouped(values, groups, out):
     at = tl.arange(0, 128)
     tl.store(out + at, tl.load(values + at // tl.load(groups + at).to(tl.int32)))
+
+
+@triton.jit
+def binned(values, counts):
+    tl.atomic_add(counts + tl.load(values + tl.arange(0, 128)).to(tl.uint8).to(tl.int32), 1)

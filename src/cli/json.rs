@@ -33,7 +33,9 @@ pub fn describe(value: &Value) -> String {
 /// The shape of a list of lists, and its numbers in row-major order. One number is a list of one. An error says what
 /// is wrong, after the subscripts of the place.
 pub fn array(value: &Value) -> Result<(Vec<i64>, Vec<Number>), String> {
-    let list = |value| if let &Value::Array(ref items) = value { Some(&items[..]) } else { None };
+    fn list(value: &Value) -> Option<&[Value]> {
+        if let Value::Array(items) = value { Some(items) } else { None }
+    }
     let levels = std::iter::successors(list(value), |items| list(items.first()?));
     let (shape, mut numbers) = (Vec::from_iter(levels.map(|items| items.len() as i64)), Vec::new());
     flatten(value, &shape, &mut numbers)?;

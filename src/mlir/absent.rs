@@ -7,7 +7,7 @@ use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 use rustc_hash::FxHashSet;
 
-use super::accesses::{Access, Kind};
+use super::access::{Access, Kind};
 use super::emit::Emitter;
 use super::ops::{Written, editable, results_of};
 use super::presence::Presence;

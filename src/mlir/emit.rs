@@ -9,7 +9,7 @@ use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 use rustc_hash::FxHashMap;
 
-use super::accesses::Access;
+use super::access::Access;
 use super::memrefs::Leaf;
 use super::ops::{Ops, Written, editable};
 use super::reader::Reading;

@@ -18,6 +18,7 @@
 //! ```
 
 mod absent;
+mod access;
 mod accesses;
 mod affine;
 mod emit;
@@ -36,7 +37,7 @@ mod types;
 mod vectors;
 mod views;
 
-use accesses::Kind;
+use access::Kind;
 use itertools::Itertools;
 pub use melior;
 use melior::Context;

@@ -10,7 +10,7 @@ use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 use rustc_hash::FxHashMap;
 
-use super::accesses::Kind;
+use super::access::Kind;
 use super::emit::Emitter;
 use super::ops::{Ops, Written, editable, results_of};
 use super::reader::Reading;
@@ -156,7 +156,7 @@ impl<'c, 'r> Presence<'c, 'r> {
         }
         let (dialect, short) = name.split_once('.').unwrap_or_default();
         let carrying = match (dialect, short) {
-            ("arith" | "index" | "math", _) | ("gpu", "shuffle") | ("vector", "bitcast" | "fma") => count,
+            ("arith" | "index" | "math", _) | ("gpu", "shuffle") | ("vector", "bitcast" | "fma" | "reduction") => count,
             ("affine", "apply" | "min" | "max" | "linearize_index" | "delinearize_index") => count,
             // The source, and where the view starts in it.
             ("memref", "subview" | "reinterpret_cast") => 1 + dynamic_offsets(op),
@@ -175,6 +175,10 @@ impl<'c, 'r> Presence<'c, 'r> {
             (_, Some(&(_, sources))) => return moved(ops, op, sources.min(count), &flags),
             ("arith.select", _) => all(ops, [flags[0], chosen(ops, operands[0], [flags[1], flags[2]], results[0])?])?,
             ("vector.bitcast", _) => flags[0].map(|flag| recut(ops, flag, operands[0], results[0])).transpose()?,
+            ("vector.reduction", _) => {
+                let whole = flags[0].map(|flag| in_all_lanes(ops, flag)).transpose()?;
+                all(ops, flags[1..].iter().copied().chain([whole]))?
+            }
             ("gpu.shuffle", _) => all(ops, [flags[0].map(|flag| shuffled(ops, op, flag)).transpose()?, flags[1]])?,
             _ => all(ops, flags)?,
         };
@@ -279,4 +283,12 @@ fn shuffled<'c>(ops: Ops<'c>, op: Handle<'c>, flag: Ssa<'c>) -> Written<Ssa<'c>>
     operands[0] = ops.op("arith.extui", &[flag], word)?;
     let moved = like_op(ops, op, &operands, &[word, ops.integer(1)])?;
     ops.compare(Compare::Ne, moved[0], ops.number(0, word)?)
+}
+
+fn in_all_lanes<'c>(ops: Ops<'c>, flag: Ssa<'c>) -> Written<Ssa<'c>> {
+    if !flag.r#type().is_vector() {
+        return Ok(flag);
+    }
+    let kind = ops.parse("#vector.kind<and>")?;
+    Ok(ops.op_with("vector.reduction", &[flag], &[ops.integer(1)], &[("kind", kind)])?[0])
 }

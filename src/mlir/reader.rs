@@ -7,7 +7,7 @@ use melior::ir::operation::OperationLike;
 use melior::ir::*;
 use rustc_hash::FxHashMap;
 
-use super::accesses::Access;
+use super::access::Access;
 use super::affine::Divisors;
 use super::gpu::Launch;
 use super::memrefs::Memref;

@@ -6,7 +6,7 @@ use melior::ir::operation::OperationLike;
 use rustc_hash::FxHashSet;
 
 use super::Names;
-use super::accesses::Kind;
+use super::access::Kind;
 use super::memrefs::Subject;
 use super::reader::Reading;
 use super::snapshot::name_of;

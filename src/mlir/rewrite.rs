@@ -5,7 +5,7 @@ use melior::Context;
 use melior::ir::operation::{OperationLike, OperationMutLike};
 use melior::ir::*;
 
-use super::accesses::{Fill, Kind};
+use super::access::{Fill, Kind};
 use super::emit::Emitter;
 use super::ops::{Written, editable, results_of, zero_of};
 use super::reader::Reading;

@@ -1,4 +1,4 @@
-//! Mends the divisions and shifts that an access rests on, and that may be undefined.
+//! Mends the divisions, shifts and conversions that an access rests on, and that may be undefined.
 
 use melior::Context;
 use melior::ir::operation::{OperationLike, OperationMutLike};
@@ -19,8 +19,9 @@ pub fn define<'c>(context: &'c Context, reading: &mut Reading<'c>, handles: &[us
         let mut ops = Ops::before(context, op);
         let Some(divisors) = reading.divisors.get(handle) else {
             let operands: Vec<Ssa> = OperationLike::operands(&op).collect();
-            let bits = integer_bits(lane_type(operands[0].r#type())).ok_or("a partial operation is on no integers")?;
-            let total = total_form(&mut ops, &name_of(op), bits, [operands[0], operands[1]])?;
+            let bits =
+                integer_bits(lane_type(results_of(op)[0].r#type())).ok_or("a partial operation is on no integers")?;
+            let total = total_form(&mut ops, &name_of(op), bits, &operands)?;
             // SAFETY: it has the type of the one result, and each handle comes once.
             unsafe { snapshot.replace(op, &[total]) };
             continue;
@@ -55,6 +56,10 @@ impl<'c> ArithWriter for Ops<'c> {
 
     fn arith(&mut self, name: &str, operands: &[Ssa<'c>]) -> Written<Ssa<'c>> {
         Ops::arith(self, name, operands)
+    }
+
+    fn cast(&mut self, name: &str, value: Ssa<'c>, bits: u32) -> Written<Ssa<'c>> {
+        self.op(&format!("arith.{name}"), &[value], self.like(value, self.integer(bits)))
     }
 
     fn original(&mut self, second: Ssa<'c>) -> Written<Ssa<'c>> {

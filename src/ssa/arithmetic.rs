@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::total::{CONVERSION_BITS, is_conversion};
 use super::{Importer, Op};
 use crate::host::Arithmetic::{self, Signed, Unsigned};
 use crate::host::{Predicate, Value};
@@ -57,6 +58,10 @@ impl Importer<'_> {
     /// its handle.
     pub(super) fn arithmetic(&mut self, op: &Op) -> Option<Value> {
         let (&[result], ("arith" | "index", name)) = (&op.results[..], op.name.split_once('.')?) else { return None };
+        if is_conversion(&op.name) && self.types[result].bits? < CONVERSION_BITS {
+            let (never, value) = (self.p.truth(false), self.opaque(result));
+            return Some(self.p.defined_if(op.handle, never, value));
+        }
         let widths: Vec<u32> = op.operands.iter().map(|&id| self.types[id].bits).collect::<Option<_>>()?;
         let (bits, operands) = (self.types[result].bits?, self.get_all(&op.operands));
         Some(match (name, &operands[..]) {

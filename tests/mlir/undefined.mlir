@@ -25,6 +25,13 @@ func.func @remainder_through_memory(%A: memref<256xi8>, %a: i32, %b: i32, %x: i8
   return
 }
 
+func.func @float_does_not_fit(%A: memref<256xf32>, %x: f32) {
+  %byte = arith.fptoui %x : f32 to i8
+  %at = arith.index_castui %byte : i8 to index
+  memref.store %x, %A[%at] : memref<256xf32> // <- unknown %A
+  return
+}
+
 func.func @divisor_is_tested(%A: memref<?xf32>, %t: index, %x: f32) {
   %c0 = arith.constant 0 : index
   %n = memref.dim %A, %c0 : memref<?xf32>

@@ -27,8 +27,7 @@ pub struct Counterexample {
 impl Judge<'_> {
     pub(super) fn add_counterexamples(&mut self, findings: &mut [Vec<Finding>]) {
         let program = self.program;
-        let is_faithful =
-            |doubt: Doubt| !doubt.is_opaque && !(doubt.reads_variable && program.assigned_doubt.is_opaque);
+        let is_faithful = |doubt: Doubt| !(doubt.is_opaque || doubt.reads_variable && program.assigned_doubt.is_opaque);
         let operands = findings.iter_mut().enumerate().flat_map(|(at, it)| it.iter_mut().map(move |it| (at, it)));
         let open = operands.filter(|(at, it)| !it.open.is_empty() && is_faithful(program.operations[*at].1));
         for (at, finding) in open.take(MAX_SEARCHES) {

@@ -1,4 +1,4 @@
-//! Makes divisions and shifts of TTIR defined for all operands.
+//! Makes divisions, shifts and conversions of TTIR defined for all operands.
 
 use std::convert::Infallible;
 
@@ -25,7 +25,7 @@ pub fn make_total(function: &mut Op, tables: &mut Tables, handles: &[usize]) {
             }
             let bits = shape_and_element(&tables.types[op.results[0]]).1[1..].parse().unwrap_or(64);
             let mut writer = Writer { tables, original: &op, ops: &mut block.ops };
-            let Ok(_) = total_form(&mut writer, &op.name, bits, [op.operands[0], op.operands[1]]);
+            let Ok(_) = total_form(&mut writer, &op.name, bits, &op.operands);
             block.ops.last_mut().into_iter().for_each(|last| last.results = op.results.clone());
         }
     }
@@ -57,6 +57,12 @@ impl ArithWriter for Writer<'_> {
     fn arith(&mut self, name: &str, operands: &[Id]) -> Result<Id, Infallible> {
         let (name, ty) = (format!("arith.{name}"), self.tables.types[operands[operands.len() - 1]].clone());
         let op = self.tables.op(self.original.handle, &name, operands, Some(ty), String::new());
+        self.push(op)
+    }
+
+    fn cast(&mut self, name: &str, value: Id, bits: u32) -> Result<Id, Infallible> {
+        let (name, ty) = (format!("arith.{name}"), like(&self.tables.types[value], &format!("i{bits}")));
+        let op = self.tables.op(self.original.handle, &name, &[value], Some(ty), String::new());
         self.push(op)
     }
 

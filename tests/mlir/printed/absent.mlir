@@ -32,6 +32,14 @@ func.func @main() {
   call @show() : () -> () // prints 0, 1, 1, 1
 
   affine.for %i = 0 to 4 {
+    %pair = vector.load %Index[%i] : memref<3xi32>, vector<2xi32>
+    %least = vector.reduction <minsi>, %pair : vector<2xi32> into i32
+    %at = arith.index_cast %least : i32 to index
+    %old = memref.atomic_rmw addf %one, %Out[%at] : (f32, memref<4xf32>) -> f32
+  }
+  call @show() : () -> () // prints 0, 2, 0, 0
+
+  affine.for %i = 0 to 4 {
     %narrow = memref.load %Index[%i] {tileguard.fill = 0 : i32} : memref<3xi32>
     %at = arith.index_cast %narrow : i32 to index
     memref.store %one, %Out[%at] : memref<4xf32>
