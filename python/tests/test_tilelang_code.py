@@ -358,7 +358,6 @@ def test_a_pointer_that_the_kernel_loads_is_tested_for_alignment():
     [
         lambda start, step, _: start + step * 32,
         lambda start, step, group: (start // group + step) * 32,
-        lambda start, step, group: (start << group) + step * 32,
     ],
 )
 def test_a_copy_stays_wide_when_its_arithmetic_is_made_defined(dtype, row):

@@ -188,7 +188,8 @@ def _with_any_operand(node: Expr, hazard: str) -> Expr:
     elif isinstance(node, REMAINDERS):
         result = tir.Select(hidden(tir.EQ(b, zero)), a, result)
     else:
-        result = tir.Select(hidden(harmless.condition), tir.Mul(a, b) if is_signed else zero, result)
+        special = tir.Select(tir.EQ(b, zero), zero, tir.Sub(zero, a)) if is_signed else zero
+        result = tir.Select(hidden(harmless.condition), special, result)
     for var, value in ((b, given[1]), (a, given[0])):
         result = result if var is value else tir.Let(var, value, result)
     return result
