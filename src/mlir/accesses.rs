@@ -233,8 +233,7 @@ impl<'c> Reader<'c, '_> {
     /// A later pass may forward a stored integer to its load, and with it an operation that is undefined.
     fn pass_through_memory(&mut self, im: &mut Importer, op: &Op) -> Option<()> {
         let memref = op.operands.iter().find_map(|&it| self.memref(it))?;
-        let root = std::iter::successors(Some(&*memref), |it| it.parent.as_ref().map(|it| &*it.0)).last()?;
-        let cell = Cell::Memory(root.id);
+        let cell = Cell::Memory(memref.ancestry().last()?.id);
         let moved = op.results.first().or(op.operands.first());
         let moved = *moved.filter(|&&it| im.types[it].bits.is_some())?;
         let value = im.get(moved);

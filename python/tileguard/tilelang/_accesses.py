@@ -10,7 +10,7 @@ from ._amounts import Amount, Expr, bits_of, cast, is_list, name_of, range_of, t
 from ._buffers import MEMORY_SCOPES, VECTOR_BITS, Buffer, Layout, Limit, Side, end_of, flatten, is_mixed, is_on_chip
 from ._expressions import POINTERS, ExpressionReader
 from ._hiding import address_of
-from ._parts import Access, Part, Whole, rebuilt
+from ._parts import Access, Part, Whole, lane_analyzer, rebuilt
 
 if TYPE_CHECKING:
     from .._native import Term
@@ -87,14 +87,7 @@ class AccessReader(ExpressionReader):
 
     def _is_within(self, view: Buffer, root: Buffer) -> bool:
         """Whether their sizes alone show it."""
-        layouts = [
-            (
-                it.bits,
-                [each.value for each in (*self.layout(it).sizes, *self.layout(it).strides, self.layout(it).offset)],
-            )
-            for it in (view, root)
-        ]
-        if layouts[0] == layouts[1]:
+        if view.bits == root.bits and self.layout(view).values() == self.layout(root).values():
             return True
         ends = [self.math.times(self._end(it), it.bits).value for it in (view, root)]
         starts_at_0 = all(self.program.range(self.layout(it).offset.value) == (0, 0) for it in (view, root))
@@ -267,9 +260,7 @@ class AccessReader(ExpressionReader):
 
     def _steady(self, load: Expr) -> Expr:
         """TileLang writes a row as `(i * 8 + lane) // 8`, which hides that all lanes load the same index."""
-        analyzer = tvm.arith.Analyzer()
-        for loop in self.loops:
-            analyzer.bind(loop.var, tvm.ir.Range(0, loop.count))
+        analyzer = lane_analyzer(self.loops)
         indices = [analyzer.simplify(tir.stmt_functor.substitute(it, self.inlined)) for it in load.indices]
         is_steady = not any(
             var.same_as(loop.var) for loop in self.loops for it in indices for var in tir.analysis.undefined_vars(it)

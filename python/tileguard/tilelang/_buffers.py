@@ -45,6 +45,9 @@ class Layout(NamedTuple):
     strides: list[Amount]
     offset: Amount
 
+    def values(self) -> list[int]:
+        return [it.value for it in (*self.sizes, *self.strides, self.offset)]
+
 
 @dataclass
 class Side:

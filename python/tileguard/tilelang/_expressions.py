@@ -313,7 +313,8 @@ class ExpressionReader:
             self.program.assume(self.program.constant(0))
             return None, None, None, (node, parts) if any(parts) else None
         if name == "tileguard.address":
-            return self.address(arguments[0]), self.address(arguments[0]), None, None
+            address = self.address(arguments[0])
+            return address, address, None, None
         if name.startswith("tl.tileop."):
             self.not_analyzed(name)
             return NOTHING

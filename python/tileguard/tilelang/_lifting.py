@@ -5,9 +5,9 @@ from typing import Any
 
 from tilelang import tvm
 
-from ._amounts import Expr, Stmt, tir
+from ._amounts import Expr, Stmt, name_of, tir
 from ._guards import sequence
-from ._parts import has_effect, nodes
+from ._parts import has_effect, has_effects, nodes, renamed_apart
 
 
 def lifted(function: Any, lanes: Collection[Any]) -> Any:
@@ -20,7 +20,7 @@ def lifted(function: Any, lanes: Collection[Any]) -> Any:
     if tvm.ir.structural_equal(body, function.body):
         return function
     # The arms of a lifted branch have a loop each.
-    return tir.transform.ConvertSSA()(tvm.IRModule({"main": function.with_body(body)}))["main"]
+    return renamed_apart(function.with_body(body))
 
 
 def _lifted(loop: Stmt, body: Stmt) -> Stmt:
@@ -33,7 +33,7 @@ def _lifted(loop: Stmt, body: Stmt) -> Stmt:
         expr = analyzer.simplify(tir.stmt_functor.substitute(expr, pure))
         inside = nodes(expr)
         has_changed = any(isinstance(it, tir.BufferLoad) and it.buffer.data in written for it in inside)
-        is_own = any(it in local or isinstance(it, tir.Call) and has_effect(it) for it in inside)
+        is_own = any(it in local for it in inside) or has_effects(expr)
         return None if has_changed or is_own else expr
 
     for statement in statements:
@@ -60,6 +60,6 @@ def _lifted(loop: Stmt, body: Stmt) -> Stmt:
 def _written_by(statement: Stmt) -> set[Any]:
     """The data that it stores to, or might through a call."""
     inside = nodes(statement)
-    if any(isinstance(it, tir.Call) and has_effect(it) and "cp_async" not in it.op.name for it in inside):
+    if any(isinstance(it, tir.Call) and has_effect(it) and "cp_async" not in name_of(it) for it in inside):
         return {it.buffer.data if isinstance(it, tir.BufferLoad | tir.BufferStore) else it for it in inside}
     return {it.buffer.data for it in inside if isinstance(it, tir.BufferStore)}

@@ -89,6 +89,19 @@ def nodes(root: Any) -> list[Any]:
     return found
 
 
+def lane_analyzer(loops: Sequence[Loop]) -> Any:
+    """TileLang's simplifier, told the range of each lane."""
+    analyzer = tvm.arith.Analyzer()
+    for loop in loops:
+        analyzer.bind(loop.var, tvm.ir.Range(0, loop.count))
+    return analyzer
+
+
+def renamed_apart(function: Any) -> Any:
+    """With a variable of its own for each copy of a binding."""
+    return tir.transform.ConvertSSA()(tvm.IRModule({"main": function}))["main"]
+
+
 def has_effect(call: Expr) -> bool:
     """One that does more than read, such as a shuffle."""
     kind = call.op.get_attr("TCallEffectKind") if isinstance(call.op, tvm.ir.Op) else None

@@ -13,7 +13,7 @@ from tilelang import tvm
 from ._amounts import INT32, Expr, Stmt, cast, name_of, tir, widen, wrap
 from ._buffers import is_mixed, with_wide_layout
 from ._hiding import bracket, hidden
-from ._parts import Loop, has_effects, nodes, operands, rebuilt
+from ._parts import Loop, has_effects, lane_analyzer, nodes, operands, rebuilt
 
 RING = (tir.Add, tir.Sub, tir.Mul)
 QUOTIENTS, REMAINDERS = (tir.Div, tir.FloorDiv), (tir.Mod, tir.FloorMod)
@@ -127,9 +127,7 @@ def _without_overflow(node: Expr, loops: list[Loop]) -> Expr:
     """TileLang keeps a vector only if it can see the alignment and the lanes, so those stay outside the wrap."""
     if node.dtype.lanes > 1 or has_effects(node):
         return _wrapped(node)
-    analyzer = tvm.arith.Analyzer()
-    for loop in loops:
-        analyzer.bind(loop.var, tvm.ir.Range(0, loop.count))
+    analyzer = lane_analyzer(loops)
     first = tir.stmt_functor.substitute(node, {loop.var: cast(loop.var.dtype, 0) for loop in loops})
     known, rest = analyzer.modular_set(first), analyzer.simplify(node - first, 3)
     unit, bounds = math.gcd(known.coeff, known.base, WIDEST_ALIGNMENT), analyzer.const_int_bound(rest)

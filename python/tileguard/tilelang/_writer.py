@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any
 
-from tilelang import tvm
 from tilelang.ir import get_stmt_span, set_stmt_span
 
 from ._amounts import Expr, Stmt, bits_of, tir, widen
 from ._buffers import Buffer, Side, is_mixed, with_wide_layout
 from ._guards import Guarded, all_hold, sequence
-from ._parts import Access, Branch, Loop, Part, has_effects, operands, rebuilt
+from ._parts import Access, Branch, Loop, Part, has_effects, operands, rebuilt, renamed_apart
 
 if TYPE_CHECKING:
     from .._native import Plan, Rung
@@ -32,7 +31,7 @@ class Writer:
             return function
         function = function.with_body(self.statement(body, function.body))
         # The versions of a loop bind the same variables.
-        return tir.transform.ConvertSSA()(tvm.IRModule({"main": function}))["main"] if self.has_copies else function
+        return renamed_apart(function) if self.has_copies else function
 
     def _has_plan(self, branch: Branch) -> bool:
         at = bisect_left(self.planned, branch.first)
