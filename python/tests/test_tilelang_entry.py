@@ -115,6 +115,40 @@ def test_a_view_that_is_not_aligned_for_its_elements_is_refused():
     assert padded.tolist() == [0] * 4 + [255] * 64 + [0] * 4
 
 
+def test_indices_that_the_kernel_overwrites_through_another_parameter_are_guarded():
+    @T.prim_func
+    def main(K: T.Tensor((8,), "int32"), Out: T.Tensor((8,), "int32"), A: T.Tensor((8,), "int32")):
+        with T.Kernel(8) as block:
+            if K[block] >= 0 and K[block] < 8:
+                for step in T.serial(2):
+                    Out[block] = 12 + step
+                    A[K[block]] = 1
+
+    kernel = tilelang.compile(main, **ON_CPU)
+    for is_in_place, written in [(False, 8), (True, 0)]:
+        keys, padded = torch.arange(8).int(), torch.zeros(16).int()
+        kernel(keys, keys if is_in_place else keys.clone(), padded[:8])
+        assert padded.tolist() == [1] * written + [0] * (16 - written)
+
+
+def test_a_size_that_its_type_cannot_hold_is_refused():
+    def mark_last(size):
+        @T.prim_func
+        def main(A: T.Tensor((size,), "int8")):
+            with T.Kernel(1):
+                A[size - 1] = 1
+
+        return tilelang.compile(main, **ON_CPU)
+
+    # Its pages are never touched, but for the last.
+    large = torch.empty(2**31 + 16, dtype=torch.int8)
+    large[-1] = 0
+    with pytest.raises(tileguard.Error, match="`A` has a size or a stride of 2147483664"):
+        mark_last(T.dynamic("n"))(large)
+    mark_last(T.dynamic("n", "int64"))(large)
+    assert large[-1] == 1
+
+
 def staged(rows):
     @T.prim_func
     def main(A: T.Tensor((64, 64), "float16"), B: T.Tensor((64, 64), "float16")):

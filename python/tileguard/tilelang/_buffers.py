@@ -12,6 +12,8 @@ MEMORY_SCOPES = ("global", "shared", "shared.dyn", "local", "local.var")
 VECTOR_BITS = 128
 ALIGNMENTS = "tileguard.alignments"
 """An attribute of a function: for each parameter, the bytes that a launch has found it to be aligned to, or 0."""
+OVERLAPPING = "tileguard.overlapping"
+"""Another: the positions of the parameters that a launch has found to share memory."""
 
 
 @dataclass(slots=True)

@@ -55,6 +55,8 @@ class ExpressionReader:
         self.widest_vector = VECTOR_BITS
         # By data, the bytes that the address of a parameter is a multiple of, if that is too few for the widest vector.
         self.alignments: dict[int, int] = {}
+        # The data of the parameters that share memory.
+        self.overlapping: set[int] = set()
         self._addresses: dict[int, int] = {}
         # Whether an overflow in 32 bits is undefined here, and the index that the walk is in.
         self._is_strict, self._index_root = False, None
@@ -195,8 +197,10 @@ class ExpressionReader:
 
     def give_up_on(self, key: int) -> None:
         """Something other than a plain store may write the buffer, or any store writes one that was taken as constant."""
-        is_followed = key in self.variables or self.contents.get(key) is not None or key == 0 and self.variables
-        self.unfollowed.add(key)
+        keys = self.overlapping if key in self.overlapping else (key,)
+        is_constant = any(self.contents.get(it) is not None for it in keys)
+        is_followed = key in self.variables or is_constant or key == 0 and self.variables
+        self.unfollowed.update(keys)
         if is_followed:
             raise Restart
 

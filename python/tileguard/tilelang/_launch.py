@@ -1,52 +1,91 @@
-"""Tests at each launch that the tensors are aligned as the proofs took them to be."""
+"""Tests at each launch what the proofs took for granted of the tensors: sizes, alignment, and that they are apart."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
+from itertools import product
 from typing import Any
 
 import tilelang
 import torch
 from torch.utils.dlpack import from_dlpack
 
-from ._buffers import ALIGNMENTS, widest_vector
+from ..errors import Error
+from ._amounts import INT32, range_of, tir
+from ._buffers import ALIGNMENTS, OVERLAPPING, widest_vector
 
 
-def address_of(argument: Any) -> int:
-    if isinstance(argument, torch.Tensor):
-        return int(argument.data_ptr())
-    if hasattr(argument, "__dlpack__"):
-        return int(from_dlpack(argument).data_ptr())
-    return argument if isinstance(argument, int) else 0
+def _as_tensor(argument: Any) -> Any:
+    """An address, or `None` for a tensor that is left out, stays as it is."""
+    is_foreign = not isinstance(argument, torch.Tensor) and hasattr(argument, "__dlpack__")
+    return from_dlpack(argument) if is_foreign else argument
+
+
+def _start(tensor: Any) -> int:
+    return tensor.data_ptr() if isinstance(tensor, torch.Tensor) else tensor if isinstance(tensor, int) else 0
+
+
+def _bytes(tensor: Any) -> int:
+    """From its first element to its last. An address stands for one."""
+    if not isinstance(tensor, torch.Tensor):
+        return int(tensor is not None)
+    if tensor.is_contiguous():
+        return int(tensor.nbytes)
+    return int(tensor.itemsize * (1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride()))))
+
+
+def _narrow_axes(amounts: Any) -> list[int]:
+    return [at for at, it in enumerate(amounts) if not isinstance(it, tir.IntImm) and it.dtype == "int32"]
+
+
+def _refuse_cut_sizes(buffer: Any, tensor: Any) -> None:
+    """TileLang would pass on their low 32 bits."""
+    for declared, found in ((buffer.shape, tensor.shape), (buffer.strides, tensor.stride())):
+        if large := [found[at] for at in _narrow_axes(declared) if at < len(found) and found[at] > INT32[1]]:
+            raise Error(f"`{buffer.name}` has a size or a stride of {large[0]}: declare that one as `int64`")
 
 
 def checked(kernel: Any, installed: Callable[[], AbstractContextManager[None]]) -> Callable[..., Any]:
-    """The launch of a `JITKernel`. One on a view such as `x[1:]` goes to a build for those alignments."""
+    """The launch of a `JITKernel`. One on a view such as `x[1:]`, or on indices twice, goes to a build for that."""
     function, launch, outputs = kernel.prim_func, kernel.adapter.func, kernel.adapter.result_idx
+    # By the position of a parameter: that of its argument, and its buffer.
     inputs = [at for at in range(len(function.params)) if at not in outputs]
-    tensors = [position for position, at in enumerate(inputs) if function.params[at] in function.buffer_map]
-    widest = widest_vector(kernel.target) // 8
+    buffers = {at: function.buffer_map[it] for at in inputs if (it := function.params[at]) in function.buffer_map}
+    positions = {at: inputs.index(at) for at in buffers}
+    # A proof follows only integers through memory.
+    pairs = [(a, b) for a, b in product(buffers, buffers) if a != b and range_of(str(buffers[a].dtype))]
+    dynamic = {at for at, it in buffers.items() if _narrow_axes([*it.shape, *it.strides])}
+    measured = dynamic.union(*pairs)
+    widest, count = widest_vector(kernel.target) // 8, len(function.params)
     options = {
         name: getattr(kernel, name)
         for name in ("execution_backend", "target", "target_host", "pass_configs", "compile_flags")
     }
 
     @cache
-    def build_for(alignments: tuple[int, ...]) -> Any:
+    def build_for(alignments: tuple[int, ...], overlapping: tuple[int, ...]) -> Any:
         # These two are merged into the options already, and would count twice.
         plain = function.without_attr("tilelang_out_idx").without_attr("tilelang_compile_flags")
+        marked = plain.with_attr({ALIGNMENTS: alignments, OVERLAPPING: overlapping})
         with installed():
-            return tilelang.compile(plain.with_attr(ALIGNMENTS, alignments), out_idx=list(outputs) or None, **options)
-
-    def alignments_of(arguments: Sequence[Any]) -> tuple[int, ...]:
-        low = {inputs[position]: address_of(arguments[position]) % widest for position in tensors}
-        return tuple(low.get(at, 0) & -low.get(at, 0) for at in range(len(function.params)))
+            return tilelang.compile(marked, out_idx=list(outputs) or None, **options)
 
     def run(*arguments: Any, **named: Any) -> Any:
-        bits = 0
-        if len(arguments) >= len(inputs):
-            for position in tensors:
-                bits |= address_of(arguments[position])
-        return (build_for(alignments_of(arguments)) if bits % widest else launch)(*arguments, **named)
+        if len(arguments) < len(inputs):
+            return launch(*arguments, **named)
+        starts, ends, bits = {}, {}, 0
+        for at, position in positions.items():
+            tensor = _as_tensor(arguments[position])
+            start = starts[at] = _start(tensor)
+            bits |= start
+            if at in measured:
+                ends[at] = start + _bytes(tensor)
+                if at in dynamic and ends[at] - start > INT32[1]:
+                    _refuse_cut_sizes(buffers[at], tensor)
+        overlapping = {at for a, b in pairs if starts[a] < ends[b] and starts[b] < ends[a] for at in (a, b)}
+        if not overlapping and not bits % widest:
+            return launch(*arguments, **named)
+        low = (starts.get(at, 0) % widest for at in range(count))
+        return build_for(tuple(it & -it for it in low), tuple(sorted(overlapping)))(*arguments, **named)
 
     return run

@@ -8,7 +8,7 @@ from ..errors import Error
 from ..report import Unanalyzed
 from ._accesses import AccessReader
 from ._amounts import Stmt, bits_of, name_of, range_of, tir
-from ._buffers import ALIGNMENTS, is_constant, widest_vector
+from ._buffers import ALIGNMENTS, OVERLAPPING, is_constant, widest_vector
 from ._expressions import Restart
 from ._parts import Branch, Loop, Part, has_effect, nodes
 
@@ -40,6 +40,8 @@ class Reader(AccessReader):
             node = function.buffer_map.get(parameter)
             if node is not None and 8 * (least := int(alignment) or node.data_alignment) < self.widest_vector:
                 self.alignments[self.buffer(node).key] = least
+        shared = (function.params[int(at)] for at in (function.attrs or {}).get(OVERLAPPING, ()))
+        self.overlapping = {self.buffer(function.buffer_map[it]).key for it in shared}
         self._may_alias(function.attrs)
         return self.statement(function.body)
 
