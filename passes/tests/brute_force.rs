@@ -148,5 +148,6 @@ fn nothing_false_is_proved_and_most_that_is_true_is() {
     let counts = threads.into_iter().map(|thread| thread.join().unwrap()).collect_vec();
     let [asked, true_ones, proved] = [0, 1, 2].map(|at| counts.iter().map(|count| count[at]).sum::<usize>());
     println!("{asked} obligations, {true_ones} true, {proved} of those proved");
-    assert!(proved * 100 >= true_ones * 88);
+    // 47% are true, and 90% of those are proved.
+    assert!(true_ones * 100 >= asked * 45 && proved * 100 >= true_ones * 89);
 }

@@ -21,10 +21,10 @@ fn launch(kernel: &Kernel) -> Arguments {
     arguments(kernel, &[3], value).unwrap()
 }
 
-#[test]
-fn a_write_at_an_absent_index_is_dropped() {
+/// Kernels that write at a loaded index, each with what `Out` holds afterwards.
+fn indexed_writes() -> Vec<(Kernel, [i64; 8])> {
     let staged = "shared S: i32[8]; S[i] = 0; barrier;";
-    for (body, wanted) in [
+    [
         ("Out[Index[i]] = i + 1;", [0, 2, 3, 1, 0, 0, 0, 0]),
         ("let at = Index[i]; let next = at + 1; atomic_add(Out[next], 1);", [0, 0, 1, 1, 1, 0, 0, 0]),
         ("atomic_add(Out[(Index[i] as f32 * 2.0) as i32], 1);", [0, 0, 1, 0, 1, 0, 1, 0]),
@@ -54,13 +54,26 @@ fn a_write_at_an_absent_index_is_dropped() {
         ("atomic_add(Out[ballot(Index[i] > 1)], 1);", [0, 0, 0, 0, 0, 32, 0, 0]),
         ("var sum = 0; for k in 0..8 { sum = sum + Index[k]; } atomic_add(Out[sum], 1);", [0, 0, 0, 0, 0, 0, 32, 0]),
         ("Out[i] = Map[Index[i]];", [4, 6, 5, 7, 7, 7, 7, 7]),
-    ] {
-        let original = with_body(body);
+    ]
+    .map(|(body, wanted)| (with_body(body), wanted))
+    .into()
+}
+
+#[test]
+fn a_write_at_an_absent_index_is_dropped() {
+    for (original, wanted) in indexed_writes() {
         let (launch, legal) = (launch(&original), legal(&original));
         for (kernel, reading) in [(&original, Reading::Safe), (&legal, Reading::Raw)] {
             assert_eq!(interpret(kernel, &launch, reading).buffers[3].values().collect::<Vec<_>>(), wanted, "{kernel}");
         }
-        assemble(&[ptx::emit(&legal, ptx::Arch::Sm80).unwrap()]);
+    }
+}
+
+#[test]
+#[ignore = "needs ptxas: run tools/test"]
+fn ptxas_accepts_writes_at_absent_indices() {
+    for (original, _) in indexed_writes() {
+        assemble_legalized(&original, ptx::Arch::Sm80);
     }
 }
 

@@ -30,13 +30,13 @@ fn each_rewrite_is_what_legalize_prints() {
         }
         count += 1;
     }
-    assert!(count > 0);
+    assert!(count >= 7, "only {count} rewrites are shown");
 }
 
 #[test]
 fn each_command_prints_what_is_shown() {
     let sessions = blocks().into_iter().filter(|(language, _)| language == "console").collect_vec();
-    assert!(!sessions.is_empty());
+    assert!(sessions.len() >= 2, "only {} commands are shown", sessions.len());
     for (_, text) in sessions {
         let (command, shown) = text.split_once('\n').unwrap();
         let (_, output, errors) = tileguard(&command.split(' ').skip(2).collect_vec(), "");
@@ -48,7 +48,7 @@ fn each_command_prints_what_is_shown() {
 fn each_whole_kernel_legalizes() {
     let is_whole = |text: &str| text.lines().any(|line| line.starts_with("kernel ") && line.ends_with('{'));
     let kernels = blocks().into_iter().filter(|(language, text)| language.is_empty() && is_whole(text)).collect_vec();
-    assert!(!kernels.is_empty());
+    assert!(kernels.len() >= 3, "only {} whole kernels are shown", kernels.len());
     for (_, text) in kernels {
         let (code, _, errors) = tileguard(&["legalize", "-"], &text);
         assert_eq!(code, 0, "{errors}");

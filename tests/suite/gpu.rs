@@ -1,4 +1,4 @@
-//! The GPU against the interpreter. Run these with `cargo test -- --ignored`.
+//! The GPU against the interpreter. Run these with `cargo test --test suite gpu:: -- --ignored`.
 
 use cudarc::driver::DevicePtr;
 use fastrand::Rng;
@@ -225,11 +225,4 @@ fn a_buffer_can_have_more_than_2_to_the_32_elements() {
     unsafe { loaded.launch(&[n as i64], &buffers) }.unwrap();
     assert_eq!(stream.clone_dtoh(&counts).unwrap()[0], n as i64);
     assert!(stream.clone_dtoh(&data).unwrap().iter().enumerate().all(|(at, &byte)| usize::from(byte) == at % 251 + 1));
-}
-
-#[test]
-fn ptxas_accepts_the_kernels_of_these_tests() {
-    for original in NUMERIC_TYPES.map(float_kernel).into_iter().chain([kernel(APPROXIMATE)]) {
-        assemble(&[tileguard::ptx::emit(&legal(&original), tileguard::ptx::Arch::Sm80).unwrap()]);
-    }
 }

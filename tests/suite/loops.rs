@@ -53,8 +53,9 @@ fn statements(random: &mut Rng, depth: u32) -> String {
 
 #[test]
 fn no_site_that_an_invariant_proves_is_reached_outside() {
+    const SEEDS: u64 = 600;
     let (mut proved, mut reached) = (0, 0);
-    for seed in seeds(600) {
+    for seed in seeds(SEEDS) {
         let random = &mut Rng::with_seed(seed);
         let [x, y, z] = [(); 3].map(|()| random.choice(["0", "0", "1", "7", "n", "n - 1"]).unwrap());
         let original = kernel(&format!(
@@ -78,5 +79,6 @@ fn no_site_that_an_invariant_proves_is_reached_outside() {
             }
         }
     }
-    assert!(proved > 0 && reached > 0);
+    assert_floor("proved sites in loops", proved, 1400, SEEDS);
+    assert_floor("illegal accesses in loops", reached, 22_500, SEEDS);
 }

@@ -65,6 +65,7 @@ impl Tally {
 }
 
 #[test]
+#[ignore = "needs Z3: run tools/test"]
 fn on_written_kernels_z3_refutes_no_proof_and_finds_no_needless_guard() {
     for folder in ["examples", "tests/verdicts"] {
         let mut tally = Tally::default();
@@ -78,7 +79,7 @@ fn on_written_kernels_z3_refutes_no_proof_and_finds_no_needless_guard() {
 
 /// Tile operations become accesses of their own, whose guards the source does not show.
 #[test]
-#[ignore = "takes four minutes"]
+#[ignore = "needs Z3 and four minutes: run tools/test"]
 fn on_lowered_tiles_z3_refutes_no_proof_and_finds_no_needless_guard() {
     let mut tally = Tally::default();
     for (_, source) in files("examples") {
@@ -91,6 +92,7 @@ fn on_lowered_tiles_z3_refutes_no_proof_and_finds_no_needless_guard() {
 }
 
 #[test]
+#[ignore = "needs Z3: run tools/test"]
 fn on_generated_kernels_z3_refutes_no_proof() {
     let mut tally = Tally::default();
     seeds(12).for_each(|seed| tally.add(&format!("seed {seed}"), &kernel(&Generator::new(seed).source())));

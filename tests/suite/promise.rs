@@ -11,8 +11,9 @@ use crate::support::*;
 
 #[test]
 fn a_legalized_kernel_is_proved_and_gives_the_safe_results() {
-    let (mut proved, mut guarded, mut trapping) = (0, 0, 0);
-    for seed in seeds(500) {
+    const SEEDS: u64 = 500;
+    let (mut proved, mut guarded, mut illegal) = (0, 0, 0);
+    for seed in seeds(SEEDS) {
         let mut generator = Generator::new(seed);
         let original = kernel(&generator.source());
         let mut analysis = Analysis::new(&original);
@@ -32,7 +33,7 @@ fn a_legalized_kernel_is_proved_and_gives_the_safe_results() {
             let mut wanted = launch.clone();
             let report = interp::run(&original, &mut wanted, Reading::KeepGoing).unwrap();
             assert_eq!(report.fault, None, "seed {seed}:\n{original}");
-            trapping += report.illegal.len();
+            illegal += report.illegal.len();
             for access in report.illegal {
                 assert!(
                     !is_proved(access.place),
@@ -49,13 +50,16 @@ fn a_legalized_kernel_is_proved_and_gives_the_safe_results() {
             );
         }
     }
-    println!("{proved} sites proved, {guarded} guarded, {trapping} illegal accesses");
-    assert!(proved > 0 && guarded > 0 && trapping > 0);
+    assert_floor("proved sites", proved, 8800, SEEDS);
+    assert_floor("guarded sites", guarded, 5700, SEEDS);
+    assert_floor("illegal accesses", illegal, 17_500, SEEDS);
 }
 
 #[test]
 fn the_canonical_form_is_stable_and_means_the_same() {
-    for seed in seeds(300) {
+    const SEEDS: u64 = 300;
+    let mut launches = 0;
+    for seed in seeds(SEEDS) {
         let mut generator = Generator::new(seed);
         let original = kernel(&generator.source());
         let reread = kernel(&original.to_string());
@@ -66,14 +70,17 @@ fn the_canonical_form_is_stable_and_means_the_same() {
                 interpret(&original, &launch, Reading::Safe),
                 "seed {seed}"
             );
+            launches += 1;
         }
     }
+    assert_floor("launches of reread kernels", launches, 190, SEEDS);
 }
 
 #[test]
 fn counting_and_trapping_see_the_same_elements_outside() {
+    const SEEDS: u64 = 150;
     let mut traps = 0;
-    for seed in seeds(150) {
+    for seed in seeds(SEEDS) {
         let mut generator = Generator::new(seed);
         let original = kernel(&generator.source());
         let with =
@@ -99,13 +106,14 @@ fn counting_and_trapping_see_the_same_elements_outside() {
             traps += usize::from(must_trap);
         }
     }
-    assert!(traps > 0);
+    assert_floor("launches that trap", traps, 350, SEEDS);
 }
 
 #[test]
 fn each_witness_reaches_its_site() {
+    const SEEDS: u64 = 25;
     let mut witnesses = 0;
-    for seed in seeds(25) {
+    for seed in seeds(SEEDS) {
         let original = kernel(&Generator::new(seed).source());
         for site in tileguard::check(&original).unwrap().sites {
             let Verdict::Unsafe(witness) = site.verdict else { continue };
@@ -124,25 +132,27 @@ fn each_witness_reaches_its_site() {
             witnesses += 1;
         }
     }
-    assert!(witnesses > 0);
+    assert_floor("witnesses", witnesses, 280, SEEDS);
 }
 
 #[test]
+#[ignore = "needs ptxas: run tools/test"]
 fn ptxas_accepts_generated_kernels() {
     for seed in seeds(120) {
         let arch = ptx::Arch::VARIANTS[seed as usize % ptx::Arch::VARIANTS.len()];
-        assemble(&[ptx::emit(&legal(&kernel(&Generator::new(seed).source())), arch).unwrap()]);
+        assemble_legalized(&kernel(&Generator::new(seed).source()), arch);
     }
 }
 
 #[test]
 fn changed_kernels_are_refused_or_keep_the_promise() {
+    const SEEDS: u64 = 300;
     let mut launches = 0;
-    for seed in seeds(300) {
+    for seed in seeds(SEEDS) {
         let mut generator = Generator::new(seed);
         let text = (0..2).fold(generator.source(), |text, _| crate::mutation::mutate(&text, &mut generator.random));
         crate::any_text::is_refused_or_printed(&text);
         launches += crate::any_text::keeps_the_promise(&text).unwrap_or(0);
     }
-    assert!(launches > 0);
+    assert_floor("launches of changed kernels", launches, 145, SEEDS);
 }

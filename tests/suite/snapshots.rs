@@ -18,7 +18,6 @@ fn rewrites() {
         let entry = [ptx::emit(&proved, ptx::Arch::Sm80).unwrap()];
         snapshot(&format!("{name}_ir"), &proved.to_string());
         snapshot(&format!("{name}_ptx"), &ptx::module(&entry));
-        assemble(&entry);
     }
 }
 
@@ -27,7 +26,6 @@ fn verdicts_of_the_examples() {
     let row = |(name, source): (String, String)| {
         let kernel = kernel(&source);
         assert_eq!(kernel.to_string(), source, "{name} is not in canonical form");
-        assemble(&[ptx::emit(&legal(&kernel), ptx::Arch::Sm90).unwrap()]);
         let report = tileguard::check(&kernel).unwrap();
         let buffers = |is_wanted: fn(&Verdict) -> bool| {
             report
@@ -51,10 +49,19 @@ fn verdicts_of_the_examples() {
     snapshot("examples", &files("examples").into_iter().map(row).join("\n"));
 }
 
+const ATOMIC_16: &str = "kernel k(A: i16[1]) grid(1) block(32) { atomic_max(A[0], thread.x as i16); }";
+
 #[test]
 fn a_16_bit_atomic_touches_only_its_own_bytes() {
-    let proved = legal(&kernel("kernel k(A: i16[1]) grid(1) block(32) { atomic_max(A[0], thread.x as i16); }"));
-    let entry = [ptx::emit(&proved, ptx::Arch::Sm80).unwrap()];
+    let entry = [ptx::emit(&legal(&kernel(ATOMIC_16)), ptx::Arch::Sm80).unwrap()];
     snapshot("atomic_16_ptx", &ptx::module(&entry));
-    assemble(&entry);
+}
+
+#[test]
+#[ignore = "needs ptxas: run tools/test"]
+fn ptxas_accepts_the_kernels_of_the_snapshots() {
+    for (folder, arch) in [("tests/rewrites", ptx::Arch::Sm80), ("examples", ptx::Arch::Sm90)] {
+        files(folder).iter().for_each(|(_, source)| assemble_legalized(&kernel(source), arch));
+    }
+    assemble_legalized(&kernel(ATOMIC_16), ptx::Arch::Sm80);
 }

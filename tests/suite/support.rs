@@ -48,7 +48,21 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     })
 }
 
-/// A program that `tools/test` installs.
+/// Notices when the kernels of `seeds(usual)` stop reaching what a test is about.
+///
+/// `floor` is a little under the count on the usual seeds. For other seeds it is scaled to their number, less a margin
+/// for chance that leaves no floor at all for a handful.
+#[track_caller]
+pub fn assert_floor(what: &str, count: usize, floor: usize, usual: u64) {
+    let chosen = seeds(usual);
+    let number = chosen.end.saturating_sub(chosen.start).max(1);
+    let margin = if chosen == (0..usual) { 0.0 } else { 3.0 / (number.min(usual) as f64).sqrt() };
+    let floor = (floor as f64 * number as f64 / usual as f64 * (1.0 - margin)) as usize;
+    println!("{count} {what}");
+    assert!(count >= floor, "only {count} {what}, and the floor is {floor}");
+}
+
+/// A program that `tools/test` installs. A test that needs one is `#[ignore]`d, so that `cargo test` needs none.
 pub fn tool(name: &str) -> Command {
     let path = Path::new(".tools/bin").join(name);
     assert!(path.exists(), "{name} is not installed: run the tests with tools/test");
@@ -57,6 +71,10 @@ pub fn tool(name: &str) -> Command {
 
 pub fn assemble(entries: &[ptx::Entry]) {
     ptxas(entries, &["-O0"]);
+}
+
+pub fn assemble_legalized(kernel: &Kernel, arch: ptx::Arch) {
+    assemble(&[ptx::emit(&legal(kernel), arch).unwrap()]);
 }
 
 /// Gives what it prints.

@@ -95,9 +95,6 @@ fn lowered_tile_operations_give_the_safe_results() {
                 launch.scalars
             );
         }
-        if seed < 30 {
-            assemble(&[ptx::emit(&legal(&original), ptx::Arch::Sm80).unwrap()]);
-        }
     }
 }
 
@@ -195,5 +192,12 @@ fn matrix_operands_that_are_not_proved_read_safely() {
             None
         );
     }
-    assemble(&[ptx::emit(&legal(&original), ptx::Arch::Sm80).unwrap()]);
+}
+
+#[test]
+#[ignore = "needs ptxas: run tools/test"]
+fn ptxas_accepts_tile_operations_and_unproved_matrices() {
+    for original in seeds(30).map(|seed| generate(seed).0).chain([kernel(UNPROVED_MATRICES)]) {
+        assemble_legalized(&original, ptx::Arch::Sm80);
+    }
 }
