@@ -1,4 +1,4 @@
-"""With no GPU, each kernel is compiled and not run."""
+"""Each launch runs: on a GPU if there is one, and in the interpreter of TTIR if not."""
 
 import inspect
 import re
@@ -7,30 +7,11 @@ import pytest
 import torch
 import triton
 import triton.language as tl
-from triton.backends.compiler import GPUTarget
 
 import tileguard
 import triton_kernels as kernels
 from tileguard.triton import _safe, check, safe
-
-HAS_GPU = torch.cuda.is_available()
-DEVICE = "cuda" if HAS_GPU else "cpu"
-on_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
-
-
-class OfflineDriver:
-    def get_current_device(self):
-        return 0
-
-    def get_current_stream(self, _):
-        return 0
-
-    def get_current_target(self):
-        return GPUTarget("cuda", 90, 32)
-
-
-if not HAS_GPU:
-    triton.runtime.driver.set_active(OfflineDriver())
+from triton_device import DEVICE
 
 
 def normal(*shape, dtype=torch.float16):
@@ -38,7 +19,11 @@ def normal(*shape, dtype=torch.float16):
 
 
 def launch(kernel, grid, *arguments, **named):
-    return kernel.run(*arguments, grid=grid, warmup=not HAS_GPU, **named)
+    return kernel[grid](*arguments, **named)
+
+
+def compile_for(kernel, grid, *arguments):
+    return kernel.run(*arguments, grid=grid, warmup=True)
 
 
 def is_masked(compiled):
@@ -91,14 +76,15 @@ def test_a_norm_with_no_row_mask_gets_one_and_keeps_its_vectors(kernel, block):
     by_hand = launch(kernel, grid, x, weights, wanted := torch.empty_like(y), *sizes, True)
     accesses = [re.findall(r"(?:ld|st)\.global\S*|cp\.async\.c\S*", it.asm["ptx"]) for it in (compiled, by_hand)]
     assert is_masked(compiled) and sorted(accesses[0]) == sorted(accesses[1]) and "st.global.v4.b32" in accesses[0]
-    assert not HAS_GPU or torch.equal(y, wanted)
+    reference = getattr(torch.nn.functional, kernel.__name__)(x, (240,), weights)
+    assert torch.equal(y, wanted) and torch.allclose(y, reference, atol=0.02, rtol=0.01)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (64, 64, 32), (1000, 777, 123), (4097, 4095, 4090)])
 def test_a_matmul_with_right_masks_runs_unchanged(sizes):
     arguments = matmul_launch(*sizes)
     assert check(kernels.matmul, *arguments, True).proved
-    assert launch(safe(kernels.matmul), *arguments, True) is launch(kernels.matmul, *arguments, True)
+    assert compile_for(safe(kernels.matmul), *arguments, True) is compile_for(kernels.matmul, *arguments, True)
 
 
 def test_a_pointer_that_a_loop_moves_gets_a_mask():
@@ -106,7 +92,7 @@ def test_a_pointer_that_a_loop_moves_gets_a_mask():
     assert open_sites(check(kernels.matmul, grid, a, b, c, *sizes, False)) == [("read", "B", "unsafe")]
     compiled = launch(safe(kernels.matmul), grid, a, b, c, *sizes, False)
     assert is_masked(compiled) and "ld.global.b16" not in compiled.asm["ptx"]
-    assert not HAS_GPU or torch.allclose(c, a @ b, atol=0.05, rtol=0.01)
+    assert torch.allclose(c, a @ b, atol=0.05, rtol=0.01)
 
 
 def test_the_span_is_the_tensors_and_not_its_storages():
@@ -121,7 +107,7 @@ def test_the_span_is_the_tensors_and_not_its_storages():
     for size in [256, 255, 1, 0, 256]:
         storage.fill_(1)
         assert is_masked(launch(add, (2,), *(row[5 : 5 + size] for row in storage), BLOCK=128)) == (size < 256)
-        assert not HAS_GPU or storage.sum() == 900 + size
+        assert storage.sum() == 900 + size
 
 
 def test_an_offset_that_wraps_in_32_bits_is_not_proved():
@@ -135,7 +121,7 @@ def test_an_atomic_at_a_loaded_index_is_dropped_outside():
     counts, before = (torch.full((size,), 7, dtype=torch.int32, device=DEVICE) for size in (4, 6))
     assert open_sites(check(kernels.histogram, (3,), keys, counts, before, 6, 4)) == [("atomic", "Counts", "unknown")]
     assert is_masked(launch(safe(kernels.histogram), (3,), keys, counts, before, 6, 4))
-    assert not HAS_GPU or (counts.tolist(), before.tolist()) == ([8, 8, 7, 8], [7, 0, 7, 0, 0, 7])
+    assert (counts.tolist(), before.tolist()) == ([8, 8, 7, 8], [7, 0, 7, 0, 0, 7])
 
 
 @pytest.mark.parametrize("steps, wanted", [(2, 1 + 3 + 5), (7, 1 + 3 + 2 + 4 + 3 + 4)])
@@ -149,7 +135,7 @@ def test_pointers_are_followed_through_casts_and_control_flow(steps, wanted):
         and report.sites[1].verdict == ("proved" if steps < 3 else "unknown")
     )
     launch(safe(kernels.walk), (1,), data, flags, out, steps)
-    assert not HAS_GPU or out.item() == wanted
+    assert out.item() == wanted
 
 
 def test_a_divisor_of_zero_gives_a_quotient_of_zero():
@@ -159,15 +145,14 @@ def test_a_divisor_of_zero_gives_a_quotient_of_zero():
     assert open_sites(report) == [("read", "values", "unknown")] and "division by 0" in str(report)
     compiled = launch(safe(kernels.grouped), (1,), values, groups, out)
     assert "arith.select" in compiled.asm["ttir"]
-    if HAS_GPU:
-        assert torch.equal(out, values[[at % 3 and at // (at % 3) for at in range(128)]])
+    assert torch.equal(out, values[[at % 3 and at // (at % 3) for at in range(128)]])
 
 
 def test_a_float_that_does_not_fit_a_byte_stays_a_byte():
     values, counts = torch.full((128,), 1000.0, device=DEVICE), torch.zeros(256, dtype=torch.int32, device=DEVICE)
     assert open_sites(check(kernels.binned, (1,), values, counts)) == [("atomic", "counts", "unknown")]
     assert "arith.trunci" in launch(safe(kernels.binned), (1,), values, counts).asm["ttir"]
-    assert not HAS_GPU or counts[1000 % 256] == 128
+    assert counts[1000 % 256] == 128
 
 
 def test_a_pointer_from_nowhere_is_listed_and_warned_of():
@@ -195,10 +180,9 @@ def test_arguments_may_change_their_kind_between_launches():
     launches = [(x, 0), (None, 1), (None, -3), (x[:8], 0), (None, 2**40), (None, 4)]
     compiled = [launch(kernel, lambda meta: (16 // meta["BLOCK"],), x, bias, start=start) for bias, start in launches]
     assert list(map(is_masked, compiled)) == [False, False, True, True, True, False]
-    assert not HAS_GPU or x.tolist() == [4.0] * 4 + [2.0] * 16
+    assert x.tolist() == [4.0] * 4 + [2.0] * 16
 
 
-@on_gpu
 def test_it_can_be_tuned():
     tuned = triton.autotune([triton.Config({"BLOCK": size}) for size in (64, 256)], key=[])(safe(kernels.add))
     x, out = normal(1000), normal(1000)
@@ -240,7 +224,6 @@ def test_a_parameter_may_be_keyword_only():
     assert is_masked(launch(safe(fill), (1,), normal(100), value=2.0))
 
 
-@on_gpu
 def test_a_repeated_launch_follows_alignment_values_and_hooks():
     kernel, storage, calls = safe(triton.jit(fill_by_threads.fn)), torch.zeros(400, device=DEVICE), []
     for turn, start in enumerate([0, 0, 101, 101, 204, 204], 1):

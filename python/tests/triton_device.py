@@ -1,0 +1,58 @@
+"""Gives Triton a device. With no GPU, that is a driver whose launches run the compiled TTIR in the interpreter."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.runtime.cache import get_cache_manager
+
+import ttir_interpreter
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+class Launcher:
+    """Gets what a GPU's launcher would, so the hidden arguments are those that the adapter really passes."""
+
+    def __init__(self, source, metadata):
+        # This is the file behind `compiled.asm["ttir"]`.
+        path = get_cache_manager(metadata.hash).get_file(f"{metadata.name}.ttir")
+        self.kernel, self.kinds = ttir_interpreter.Kernel(Path(path).read_text()), source.signature.values()
+
+    def __call__(self, x, y, z, _stream, _function, _metadata, _launch_metadata, _on_enter, _on_exit, *arguments):
+        passed = [argument for kind, argument in zip(self.kinds, arguments, strict=True) if kind != "constexpr"]
+        self.kernel.run((x, y, z), passed)
+
+
+class InterpretingDriver:
+    launcher_cls = Launcher
+    utils = SimpleNamespace(
+        get_device_properties=lambda _: {"max_shared_mem": 227 << 10},
+        # A module, a function, its registers, its spills and the most threads that it may have.
+        load_binary=lambda *_: (1, 1, 0, 0, 1024),
+        unload_module=lambda _: None,
+    )
+
+    def get_current_device(self):
+        return 0
+
+    def get_current_stream(self, _):
+        return 0
+
+    def get_current_target(self):
+        return GPUTarget("cuda", 90, 32)
+
+    def get_benchmarker(self):
+        """Runs each candidate of the autotuner once, and calls it a tie."""
+
+        def benchmark(launch, quantiles):
+            launch()
+            return [1.0] * len(quantiles)
+
+        return benchmark
+
+
+if DEVICE == "cpu":
+    triton.runtime.driver.set_active(InterpretingDriver())
