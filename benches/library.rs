@@ -1,4 +1,4 @@
-//! Times one call of the library, from text to result. `tools/bench_interfaces.py` runs it.
+//! Times one call of the library, from text to result. `benches/interfaces.py` runs it.
 //!
 //! `library check|legalize|emit|run FILE SIZE` prints the median in ms. `SIZE` is each scalar of a run.
 
@@ -30,7 +30,7 @@ fn call(command: &str, text: &str, size: i64) -> Result<(), Box<dyn Error>> {
 
 fn main() -> Result<(), Box<dyn Error>> {
     let [_, command, file, size, ..] = &std::env::args().collect::<Vec<_>>()[..] else {
-        return Err("run tools/bench_interfaces.py".into());
+        return Err("run `python -m benches.interfaces`".into());
     };
     let (text, mut times) = (std::fs::read_to_string(file)?, Vec::new());
     while times.iter().sum::<Duration>() < Duration::from_secs(1) {

@@ -1,4 +1,4 @@
-// Kernels for tools/mlir_gpu.py.
+// Kernels for tests/gpu/mlir_kernels.py.
 !tile = memref<8x64xf16, #gpu.address_space<workgroup>>
 !rows = memref<27x20xf16, #gpu.address_space<workgroup>>
 

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from triton import cdiv, next_power_of_2
 
-import gpu_triton
-from gpu_launch import Launch
+from benches import triton_peers
+from benches.gpu_launch import Launch
 
 
 @dataclass
@@ -47,7 +47,7 @@ def gemm(columns: int, m: int, n: int, k: int) -> Problem:
     arguments = [m, n, k, a, b, halves(m, n)]
     tilings = [(128, 128, 32, 4), (128, 128, 32, 8), (128, 128, 64, 8), (128, 256, 32, 8), (128, 256, 64, 8)]
     triton: list[Launch] = [
-        partial(gpu_triton.gemm[cdiv(n, it[1]), cdiv(m, it[0])], *arguments, *it[:3], num_warps=it[3], num_stages=3)
+        partial(triton_peers.gemm[cdiv(n, it[1]), cdiv(m, it[0])], *arguments, *it[:3], num_warps=it[3], num_stages=3)
         for it in tilings
     ]
     torch.compiler.reset()
@@ -64,7 +64,7 @@ def gemm(columns: int, m: int, n: int, k: int) -> Problem:
 def rms_norm(m: int, n: int) -> Problem:
     x, w = halves(m, n), halves(n)
     arguments = [m, n, x, w, halves(m, n)]
-    launch = partial(gpu_triton.rms_norm[(m,)], *arguments, next_power_of_2(n))
+    launch = partial(triton_peers.rms_norm[(m,)], *arguments, next_power_of_2(n))
     triton: list[Launch] = [partial(launch, num_warps=warps) for warps in (4, 8, 16)]
     return Problem((m,), arguments, lambda: torch.rms_norm(x, (n,), w, 1e-6), triton)
 
@@ -72,7 +72,7 @@ def rms_norm(m: int, n: int) -> Problem:
 def join(m: int, a: int, b: int, pitch: int) -> Problem:
     left, right, other = halves(m, a), halves(m, b), halves(m, pitch)[:, : a + b]
     arguments = [m, a, b, pitch, left, right, halves(m, pitch)]
-    launch = partial(gpu_triton.join[cdiv(max(a, b), 1024), cdiv(m, 4)], *arguments)
+    launch = partial(triton_peers.join[cdiv(max(a, b), 1024), cdiv(m, 4)], *arguments)
 
     def pytorch() -> Any:
         other[:, :a], other[:, a:] = left, right
@@ -85,7 +85,7 @@ def join(m: int, a: int, b: int, pitch: int) -> Problem:
 def transpose(m: int, n: int) -> Problem:
     a = halves(m, n)
     arguments = [m, n, a, halves(n, m)]
-    launch = partial(gpu_triton.transpose[cdiv(m, 64), cdiv(n, 64)], *arguments)
+    launch = partial(triton_peers.transpose[cdiv(m, 64), cdiv(n, 64)], *arguments)
     triton: list[Launch] = [partial(launch, num_warps=warps) for warps in (4, 8)]
     return Problem((cdiv(m + 15 if m % 16 else m, 64), cdiv(n, 128)), arguments, lambda: a.T.contiguous(), triton)
 
@@ -98,7 +98,7 @@ def forward_fill(n: int) -> Problem:
         tiles = torch.nn.functional.pad(x, (0, -n % 1024)).view(-1, 1024)
         return tiles.gather(1, torch.where(tiles != 0, positions, 0).cummax(1).values).flatten()[:n]
 
-    launch = partial(gpu_triton.forward_fill[(cdiv(n, 1024),)], *arguments)
+    launch = partial(triton_peers.forward_fill[(cdiv(n, 1024),)], *arguments)
     return Problem((cdiv(n, 1024),), arguments, pytorch, [partial(launch, num_warps=warps) for warps in (4, 8)])
 
 
@@ -106,7 +106,7 @@ def paged_gather(rows: int, width: int) -> Problem:
     pages = cdiv(rows, 16)
     table, pool = torch.randperm(pages, device="cuda", dtype=torch.int32), halves(pages, 16, width)
     arguments, grid = [rows, width, pages, table, pool, halves(rows, width)], (cdiv(width, 256), pages)
-    triton: list[Launch] = [partial(gpu_triton.paged_gather[grid], *arguments, num_warps=warps) for warps in (4, 8)]
+    triton: list[Launch] = [partial(triton_peers.paged_gather[grid], *arguments, num_warps=warps) for warps in (4, 8)]
     return Problem(
         (pages * cdiv(width, 256),), arguments, lambda: pool.index_select(0, table).view(-1, width)[:rows], triton
     )

@@ -1,6 +1,6 @@
 """Tries inputs near and past the limits under a cap of 4 GB and a minute, and prints the costliest command's figures.
 
-cargo build --release && python3 tools/bench_limits.py
+cargo build --release && python3 -m benches.limits
 """
 
 import argparse
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_pass import usage
+from benches.timing import usage
 
 CAPS = ["prlimit", f"--as={4 << 30}", "--cpu=60"]
 COMMANDS = [["check"], ["legalize"], ["emit"], ["run", "n=4", "--device=cpu"]]

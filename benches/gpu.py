@@ -1,6 +1,6 @@
 """Checks and times the example kernels beside their baselines and peers. Needs an H100, PyTorch, Triton and CuPy.
 
-cargo build --release && python tools/bench_gpu.py [KERNEL ...] [--tilelang FOLDER] [--plot FILE]
+cargo build --release && python -m benches.gpu [KERNEL ...] [--tilelang FOLDER] [--plot FILE]
 """
 
 import argparse
@@ -14,8 +14,8 @@ import torch
 from matplotlib import pyplot
 from triton import cdiv
 
-from gpu_cases import BENCHMARKS, Benchmark, Problem
-from gpu_launch import Kernel, Launch, milliseconds, tileguard
+from benches.gpu_cases import BENCHMARKS, Benchmark, Problem
+from benches.gpu_launch import Kernel, Launch, milliseconds, tileguard
 
 COLUMNS = [
     "tileguard",
@@ -112,7 +112,7 @@ def main() -> None:
     parser.add_argument("kernels", nargs="*", default=list(BENCHMARKS))
     parser.add_argument("--binary", default="target/release/tileguard")
     parser.add_argument("--examples", type=Path, default=Path("examples"))
-    parser.add_argument("--tilelang", type=Path, help="the output of tilelang_gemm.py")
+    parser.add_argument("--tilelang", type=Path, help="the output of benches.tilelang_gemm")
     parser.add_argument("--quick", action="store_true", help="leave out Triton and the guard on each element")
     parser.add_argument("--plot", type=Path)
     parser.add_argument("--rounds", type=int, default=41)

@@ -1,28 +1,25 @@
 """Holds tileguard against TileLang's own pass, on the kernels of the adapter's tests.
 
-python tools/bench_tilelang.py pass            # the passes' own time
-python tools/bench_tilelang.py build FOLDER    # needs nvcc and no GPU
-python tools/bench_tilelang.py time FOLDER     # needs a GPU and no TileLang
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python tools/bench_tilelang.py check FOLDER
+python -m benches.tilelang_adapter pass            # the passes' own time
+python -m benches.tilelang_adapter build FOLDER    # needs nvcc and no GPU
+python -m benches.tilelang_adapter time FOLDER     # needs a GPU and no TileLang
 """
 
 import argparse
 import json
-import sys
 from functools import partial
 from pathlib import Path
 from typing import Any
-
-sys.path.append(str(Path(__file__).parent.parent / "python" / "tests"))
 
 
 def time_passes() -> None:
     import tilelang
 
-    from bench_pass import COPIES, side_by_side
+    from benches.legalize import COPIES
+    from benches.timing import side_by_side
+    from python.tests.tilelang_kernels import CASES
+    from python.tests.tilelang_support import before_the_pass, guards_of_own_pass
     from tileguard.tilelang import check, legalize
-    from tilelang_kernels import CASES
-    from tilelang_support import before_the_pass, guards_of_own_pass
 
     def row(name: str, module: Any) -> list[float]:
         passes = tilelang.transform.LegalizeSafeMemoryAccess(), legalize
@@ -42,10 +39,10 @@ def time_passes() -> None:
 
 
 def build(folder: Path) -> None:
+    from benches.tilelang_cubins import save
+    from python.tests.tilelang_kernels import CASES
+    from python.tests.tilelang_misses import MISSES
     from tileguard.tilelang import install
-    from tilelang_cubins import save
-    from tilelang_kernels import CASES
-    from tilelang_misses import MISSES
 
     for version in ("tilelang", "tileguard"):
         (folder / version).mkdir(parents=True, exist_ok=True)
@@ -53,6 +50,7 @@ def build(folder: Path) -> None:
             # A kernel with TMA needs descriptors, which only TileLang's own launcher makes.
             if case.config:
                 save(folder / version / name, case.function(), case.arch, case.config, case.values)
+        # These are for tests/gpu/tilelang_kernels.py.
         # With TileLang's pass, not all of them lower. One shows that the sanitizer can tell.
         for name in MISSES if version == "tileguard" else ["last_element"]:
             save(folder / version / f"miss_{name}", MISSES[name].function, "sm_90a", {}, {}, wanted=MISSES[name].wanted)
@@ -63,7 +61,7 @@ def prepare(path: Path) -> tuple[Any, dict[str, Any]]:
     """A launch, and its tensors, which are the same for both versions."""
     import torch
 
-    from gpu_launch import Kernel
+    from benches.gpu_launch import Kernel
 
     launch, tensors = json.loads(path.read_text()), {}
     torch.manual_seed(0)
@@ -82,20 +80,10 @@ def prepare(path: Path) -> tuple[Any, dict[str, Any]]:
     return kernel.bind(launch["grid"], [(launch["sizes"] | tensors)[name] for name in launch["params"]]), tensors
 
 
-def check_values(folder: Path, version: str, pattern: str) -> None:
-    for path in sorted((folder / version).glob(f"{pattern}.json")):
-        run, tensors = prepare(path)
-        run()
-        wanted, found = json.loads(path.read_text()).get("wanted"), [it.cpu() for it in tensors.values()][-1]
-        print(
-            path.stem, "ran" if wanted is None else "is right" if found.tolist() == wanted else "is WRONG", flush=True
-        )
-
-
 def time_kernels(folder: Path) -> None:
     import torch
 
-    from gpu_launch import milliseconds
+    from benches.gpu_launch import milliseconds
 
     print("| Kernel | TileLang's pass, ms | tileguard, ms | Share |\n|---|---|---|---|")
     for path in sorted(it for it in (folder / "tileguard").glob("*.json") if not it.name.startswith("miss_")):
@@ -108,10 +96,8 @@ def time_kernels(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["pass", "build", "time", "check"])
+    parser.add_argument("step", choices=["pass", "build", "time"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path("cubins"))
-    parser.add_argument("--version", choices=["tileguard", "tilelang"], default="tileguard", help="for `check`")
-    parser.add_argument("--only", default="*", help="for `check`: a pattern of names")
     options = parser.parse_args()
     match options.step:
         case "pass":
@@ -120,8 +106,6 @@ def main() -> None:
             build(options.folder)
         case "time":
             time_kernels(options.folder)
-        case _:
-            check_values(options.folder, options.version, options.only)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """Times check, legalize, emit and run through the command, Rust, Python and MLIR, on random stencils, with peak memory.
 
 pip install . numpy && cargo build --release && cargo build --release --features mlir --target-dir target/mlir
-python tools/bench_interfaces.py
+python -m benches.interfaces
 """
 
 import argparse
@@ -14,7 +14,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench_pass import milliseconds, process, usage
+from benches.timing import milliseconds, process, usage
 
 COMMANDS = ["check", "legalize", "emit", "run"]
 SOURCES = "ABC"
@@ -115,7 +115,7 @@ def main() -> None:
                     f"run, {size} x {size}" if size else command,
                     whole_process([options.binary, command, file, *launch]),
                     own_timing([library, command, file, str(size)]),
-                    own_timing([sys.executable, __file__, "--in-python", command, file, str(size)]),
+                    own_timing([sys.executable, "-m", "benches.interfaces", "--in-python", command, file, str(size)]),
                     whole_process([options.mlir_binary, command, mlir_file]) if command in COMMANDS[:2] else "",
                 ]
                 print("|", " | ".join(cells), "|", flush=True)

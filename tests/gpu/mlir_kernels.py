@@ -1,7 +1,7 @@
 """Legalizes nvgpu kernels, lowers them with upstream's NVVM pipeline, and compares them on a GPU with the safe reading.
 
-python tools/mlir_gpu.py build FOLDER    # needs MLIR and a build with `--features mlir`
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python tools/mlir_gpu.py run FOLDER
+python -m tests.gpu.mlir_kernels build FOLDER    # needs MLIR and a build with `--features mlir`
+PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python -m tests.gpu.mlir_kernels run FOLDER
 """
 
 import argparse

@@ -1,12 +1,10 @@
 """Holds `@safe` against a hand-written row mask, and times what it adds to a launch. Needs a GPU.
 
-python tools/bench_triton.py time
-PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer python tools/bench_triton.py check [--raw rms_norm]
+python -m benches.triton_adapter
 """
 
 import argparse
 import statistics
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -18,12 +16,9 @@ import triton
 from torch.nn import functional
 
 import tileguard
-from gpu_launch import Launch, milliseconds
+from benches.gpu_launch import Launch, milliseconds
+from python.tests.triton_kernels import layer_norm, matmul, rms_norm
 from tileguard.triton import safe
-
-sys.path.append(str(Path(__file__).parent.parent / "python" / "tests"))
-
-from triton_kernels import layer_norm, matmul, rms_norm
 
 NORMS = {"rms_norm": (rms_norm, functional.rms_norm), "layer_norm": (layer_norm, functional.layer_norm)}
 SHAPES = [(1000, 240), (1000, 1008), (100_003, 240), (100_003, 1008), (50_001, 777)]
@@ -92,17 +87,9 @@ def time_launches() -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["time", "check"])
-    parser.add_argument("--raw", choices=NORMS, help="check this norm as written, which the sanitizer catches")
-    options = parser.parse_args()
-    if options.step == "time":
-        time_kernels()
-        time_launches()
-        return
-    for name in [options.raw] if options.raw else NORMS:
-        norm(name, (lambda it: it) if options.raw else safe, False, normal(1000, 240), normal(240), normal(1000, 240))
-        print(name, "is right")
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    time_kernels()
+    time_launches()
 
 
 if __name__ == "__main__":

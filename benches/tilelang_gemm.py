@@ -1,15 +1,15 @@
-"""Compiles TileLang's GEMM, with dynamic shapes and no TMA, for `bench_gpu.py --tilelang FOLDER`. Needs no GPU.
+"""Compiles TileLang's GEMM, with dynamic shapes and no TMA, for `benches.gpu --tilelang FOLDER`. Needs no GPU.
 
-pip install tilelang==0.1.16 nvidia-cuda-nvcc && python tools/tilelang_gemm.py FOLDER
+pip install tilelang==0.1.16 nvidia-cuda-nvcc && python -m benches.tilelang_gemm FOLDER
 """
 
-import sys
+import argparse
 from pathlib import Path
 from typing import Any
 
 import tilelang.language as T
 
-from tilelang_cubins import save
+from benches.tilelang_cubins import save
 
 # Rows, columns, depth and threads.
 TILINGS = [(128, 128, 32, 128), (128, 128, 64, 256), (128, 256, 64, 256)]
@@ -36,7 +36,9 @@ def gemm(rows: int, columns: int, depth: int, threads: int) -> Any:
 
 
 def main() -> None:
-    folder = Path(sys.argv[1])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
     config = {"tl.disable_tma_lower": True, "tl.disable_warp_specialized": True}
     for tiling in TILINGS:
