@@ -11,7 +11,7 @@ EXAMPLES = re.findall(r"```python\n(.*?)```", (Path(__file__).parents[2] / "docs
 def test_an_example_of_the_manual_runs(example, tmp_path):
     # Triton reads a kernel's source from its file.
     (path := tmp_path / "example.py").write_text(example)
-    scope = runpy.run_path(path)
+    scope = runpy.run_path(str(path))
     if "tilelang" in example:
         scope["tileguard"].tilelang.uninstall()
     assert "tileguard" in scope or "add" in scope

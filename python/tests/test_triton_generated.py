@@ -69,7 +69,7 @@ def test_generated_indices_give_the_safe_reading(tmp_path):
         texts = {"read": index(rng, 3), "write": index(rng, 3), "mask": f"{index(rng, 1)} {rng.choice('<>')} n"}
         # Triton reads a kernel's source from its file.
         (path := tmp_path / f"seed_{seed}.py").write_text(SOURCE.format(block=BLOCK, **texts))
-        kernel = safe(runpy.run_path(path)["generated"])
+        kernel = safe(runpy.run_path(str(path))["generated"])
         for _ in range(3):
             blocks, n, size, bins = rng.randint(1, 3), rng.randint(-2, 40), rng.randint(0, 70), rng.randint(0, 70)
             choices = [*range(-5, 75), -(2**31), 2**31 - 1]
