@@ -22,10 +22,26 @@
 //! ```
 
 pub mod gpu;
-#[cfg(feature = "mlir")]
-pub mod mlir;
 pub mod ptx;
 
+/// ```
+/// use tileguard::mlir::{self, melior::{ir::Module, pass::PassManager}};
+///
+/// let context = mlir::context();
+/// let source = "func.func @get(%A: memref<?xf32>, %i: index) -> f32 {
+///     %x = memref.load %A[%i] : memref<?xf32>
+///     return %x : f32
+/// }";
+/// let mut module = Module::parse(&context, source).unwrap();
+/// assert!(!mlir::check(module.as_operation()).unwrap()[0].is_proved());
+///
+/// let manager = PassManager::new(&context);
+/// manager.add_pass(mlir::pass(|site| eprintln!("{}: `{}` stays unproved", site.location, site.operation)));
+/// manager.run(&mut module).unwrap();
+/// assert!(mlir::check(module.as_operation()).unwrap()[0].is_proved());
+/// ```
+#[cfg(feature = "mlir")]
+pub use tileguard_adapters::mlir;
 pub use tileguard_ir as ir;
 pub use tileguard_passes::{
     Dropped, Drops, Legalized, Options, OutOfBounds, Proved, Report, Rule, SiteReport, Suggestion, Usage, Verdict,
@@ -36,6 +52,4 @@ pub use tileguard_passes::{
 #[doc(hidden)]
 pub mod report;
 #[doc(hidden)]
-pub mod ssa;
-#[doc(hidden)]
-pub use tileguard_passes::{analysis, prover};
+pub use tileguard_passes::{access, analysis, prover};

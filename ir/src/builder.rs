@@ -75,6 +75,17 @@ impl Builder {
         verify::verify(header, body, pool)
     }
 
+    /// Verifies the model of a host's function, which is proved and replayed, and never rewritten or emitted.
+    ///
+    /// It may have ranges on symbols, opaque values and checks, and has no buffers. Every handle keeps its meaning, so
+    /// symbols have to be made in the order of the source, and only names and literals may be used twice.
+    pub fn finish_model(mut self) -> Result<Kernel> {
+        if self.borrowed.is_some() {
+            self.copy_arenas();
+        }
+        self.finish_parsed()
+    }
+
     /// Verifies a kernel that was read from text, and so shares no node and hides no name that it uses.
     pub(crate) fn finish_parsed(self) -> Result<Kernel> {
         self.check_size(self.header.span)?;
@@ -104,7 +115,7 @@ impl Builder {
 
     pub fn symbol(&mut self, name: &str, mutable: bool, annotation: Option<Annotation>) -> SymbolId {
         let span = self.span;
-        self.symbols.push(Symbol { name: name.into(), mutable, annotation }, span)
+        self.symbols.push(Symbol { name: name.into(), mutable, annotation, range: None }, span)
     }
 
     pub fn expr(&mut self, expr: Expr) -> ExprId {

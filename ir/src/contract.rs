@@ -73,10 +73,11 @@ impl Launch {
         let wanted = kernel.header().scalar_params().count();
         unless(scalars.len() == wanted, kernel.header().span, || format!("expected {wanted} scalars"))?;
         let (mut grid, mut layouts, mut sizes) = ([1; 3], Vec::new(), Vec::new());
+        let mut given = scalars.iter();
         for clause in kernel.contract() {
             match clause {
                 Clause::Fits(symbol, scalar) => {
-                    let (name, value) = (&kernel[symbol].name, scalars[symbol.index()]);
+                    let (name, value) = (&kernel[symbol].name, given.next().copied().unwrap_or(0));
                     let message = || format!("`{name}` is {value}, which does not fit in {scalar}");
                     unless(scalar.wrap(value) == value, kernel.symbols.span(symbol), message)?;
                 }

@@ -81,7 +81,7 @@ impl IndexFlow {
                 self.sources.extend(is_source.then_some(place));
                 self.trace_all(kernel, kernel.indices(place), may_be_outside) || is_source
             }
-            Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Builtin(..) => false,
+            Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Builtin(..) | Expr::Opaque(_) => false,
         };
         *self.carries[expr.index()].insert(carries)
     }

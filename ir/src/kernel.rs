@@ -31,6 +31,25 @@ pub enum Expr {
         value: ExprId,
         body: ExprId,
     },
+    /// Only in a [model](crate::Builder::finish_model).
+    Opaque(Opaque),
+}
+
+/// An integer that the kernel does not compute. It may be any in its range, and another at each evaluation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Opaque {
+    /// The position of its value among those of a [replay](crate::interp::replay).
+    pub label: u32,
+    pub least: i64,
+    pub most: i64,
+}
+
+/// Stands for an access of a host: where `active` holds, each pair of `bounds` should have `0 <= index < size`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BoundsCheck {
+    pub label: u32,
+    pub active: ExprId,
+    pub bounds: Vec<[ExprId; 2]>,
 }
 
 /// A named value: a scalar parameter, a `let`, a `var`, a loop counter or an operand of a tile operator.
@@ -39,6 +58,8 @@ pub struct Symbol {
     pub name: Name,
     pub mutable: bool,
     pub annotation: Option<Annotation>,
+    /// Only in a [model](crate::Builder::finish_model): the least and the most that a parameter or a `var` ever holds.
+    pub range: Option<[i64; 2]>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, strum::Display)]
@@ -283,6 +304,8 @@ pub enum StmtKind {
     Tile(Tile),
     Wgmma(Wgmma),
     WgmmaWait(u32),
+    /// Only in a [model](crate::Builder::finish_model).
+    Check(BoundsCheck),
 }
 
 #[derive(Clone, Debug, PartialEq)]

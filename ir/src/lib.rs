@@ -5,6 +5,7 @@ mod builder;
 mod contract;
 mod error;
 mod float;
+pub mod hardware;
 mod index_flow;
 pub mod interp;
 mod kernel;

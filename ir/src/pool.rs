@@ -63,6 +63,9 @@ impl Pool {
             StmtKind::For(counter, _) => operands.extend([counter.start, counter.end].into_iter().chain(counter.step)),
             StmtKind::Transfer(transfer) => operands.extend(transfer.take.into_iter().chain(transfer.zero_unless)),
             StmtKind::Tile(tile) => operands.extend(tile.operator().map(|operator| operator.body)),
+            StmtKind::Check(ref check) => {
+                operands.extend([check.active].iter().chain(check.bounds.as_flattened()).copied())
+            }
             _ => {}
         }
         operands

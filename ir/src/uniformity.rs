@@ -68,7 +68,7 @@ impl<'a> Uniformity<'a> {
         let own = match kernel[expr] {
             Expr::Name(symbol) => self.symbol_varies(symbol),
             Expr::Builtin(Builtin::Thread, axis) => kernel.header().block_dim()[axis as usize] > 1,
-            Expr::Access(Access::Atomic(_), ..) => true,
+            Expr::Access(Access::Atomic(_), ..) | Expr::Opaque(_) => true,
             Expr::Access(_, place, _) if self.buffers[kernel[place].buffer.index()] => true,
             ref node => node.is_collective(),
         };

@@ -8,7 +8,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyCapsule;
 use rustc_hash::FxHashMap;
 use tileguard::Proved;
-use tileguard::analysis::Analysis;
+use tileguard::access::analyze;
 use tileguard::gpu::{self, Gpu, Loaded};
 use tileguard::ir::*;
 
@@ -52,7 +52,7 @@ impl Launcher {
                     "`name` has to be one of the kernels: {names}"
                 )));
             };
-            let writes = Analysis::new(chosen).sites.into_iter().filter(|site| site.usage.verb() != "read");
+            let writes = analyze(chosen).sites.into_iter().filter(|site| site.usage.verb() != "read");
             let written = writes.map(|site| chosen.root(chosen[site.place].buffer)).collect_vec();
             let is_written = chosen.header().buffer_params().map(|id| written.contains(&id)).collect();
             let kernel = file.legalize(&chosen.clone(), on_oob)?;

@@ -3,10 +3,11 @@
 mod dlpack;
 mod host_run;
 mod launch;
-mod program;
+mod report;
 mod text;
 mod tir;
 mod triton;
+mod tvm;
 
 use pyo3::prelude::*;
 
@@ -16,19 +17,20 @@ pyo3::import_exception!(tileguard.errors, ContractError);
 pyo3::import_exception!(tileguard.errors, DeviceError);
 pyo3::import_exception!(tileguard.errors, UnprovedWarning);
 
+fn failure(error: impl std::fmt::Display) -> PyErr {
+    Error::new_err(error.to_string())
+}
+
 #[pymodule]
 mod _native {
     #[pymodule_export]
     use super::launch::Launcher;
     #[pymodule_export]
-    use super::program::Program;
-    #[pymodule_export]
     use super::text::{check, emit, legalize};
     #[pymodule_export]
-    use super::triton::Ttir;
-
+    use super::tir::{Guarded, Tir, load_tvm, widest_vector_bytes};
     #[pymodule_export]
-    const UNDEFINED: &str = tileguard::host::Finding::UNDEFINED;
+    use super::triton::{Known, Masks, Ttir};
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

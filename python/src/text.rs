@@ -16,7 +16,7 @@ pub fn without_colours(text: &str) -> String {
     anstream::adapter::strip_str(text).to_string()
 }
 
-fn one_of<T: FromStr + VariantNames>(option: &str, name: &str) -> PyResult<T> {
+pub fn one_of<T: FromStr + VariantNames>(option: &str, name: &str) -> PyResult<T> {
     name.parse()
         .map_err(|_| PyValueError::new_err(format!("`{option}` is {name:?}, and can be one of {:?}", T::VARIANTS)))
 }

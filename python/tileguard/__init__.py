@@ -10,11 +10,12 @@ from typing import Any, Literal
 from . import _native
 from ._kernel import Kernel
 from .errors import ContractError, DeviceError, Error, SourceError, UnprovedWarning, VersionError
-from .report import Report, Site, Unanalyzed
+from .report import Dropped, OnOob, Report, Site, Unanalyzed
 
 __all__ = [
     "ContractError",
     "DeviceError",
+    "Dropped",
     "Error",
     "Kernel",
     "KernelReport",
@@ -35,8 +36,6 @@ __version__: str = _native.VERSION
 @dataclass(frozen=True)
 class KernelReport(Report):
     name: str = ""
-    suggest: str | None = None
-    """A `requires` under which every site is proved."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +70,11 @@ def check(source: str, *, file: str = "<string>") -> TextReport:
         )
 
     found, text = _native.check(source, file)
-    kernels = (KernelReport(tuple(map(site, it["sites"])), (), it["name"], it["suggest"]) for it in json.loads(found))
+    kernels = (KernelReport(tuple(map(site, it["sites"])), (), it["name"], suggest=it["suggest"]) for it in json.loads(found))
     return TextReport(tuple(kernels), text)
 
 
-def legalize(source: str, *, on_oob: Literal["fill", "trap"] = "fill", file: str = "<string>") -> str:
+def legalize(source: str, *, on_oob: OnOob = "fill", file: str = "<string>") -> str:
     """The kernels with every access made legal."""
     return _native.legalize(source, file, on_oob)
 
@@ -84,7 +83,7 @@ def emit(
     source: str,
     *,
     arch: Literal["sm_80", "sm_86", "sm_89", "sm_90", "sm_100", "sm_120"] = "sm_80",
-    on_oob: Literal["fill", "trap"] = "fill",
+    on_oob: OnOob = "fill",
     file: str = "<string>",
 ) -> str:
     """Legalizes, and gives PTX."""

@@ -1,8 +1,9 @@
 """Launches a `.tile` kernel on tensors."""
 
-from typing import Any, Literal
+from typing import Any
 
 from . import _arrays, _native
+from .report import OnOob
 
 
 class Kernel:
@@ -18,7 +19,7 @@ class Kernel:
         source: str,
         *,
         name: str | None = None,
-        on_oob: Literal["fill", "trap"] = "fill",
+        on_oob: OnOob = "fill",
         file: str = "<string>",
     ) -> None:
         """`name` chooses among several kernels."""

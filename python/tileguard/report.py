@@ -1,17 +1,11 @@
-"""What `check` finds."""
+"""What `check` and `dropped` find."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, TypeAlias, get_args
 
-from . import _native
-
-if TYPE_CHECKING:
-    from ._native import Finding
-
-Place = tuple[str, int] | None
-LOWER, UPPER = -1, 0
+OnOob: TypeAlias = Literal["fill", "trap"]
 
 
 def _prefix(file: str | None, line: int | None) -> str:
@@ -56,6 +50,8 @@ class Unanalyzed:
 class Report:
     sites: tuple[Site, ...]
     unanalyzed: tuple[Unanalyzed, ...]
+    suggest: str | None = field(default=None, kw_only=True)
+    """A condition on the arguments under which every site is proved."""
 
     @property
     def proved(self) -> bool:
@@ -66,25 +62,29 @@ class Report:
         counts = Counter(site.verdict for site in self.sites)
         total = f"{counts['proved']} proved, {counts['unsafe']} unsafe, {counts['unknown']} unknown"
         lines = [*(site for site in self.sites if site.verdict != "proved"), *self.unanalyzed, total]
+        lines += [f"every site is proved where `{self.suggest}`"] if self.suggest else []
         return "\n".join(dict.fromkeys(map(str, lines)))
 
 
-def site_of(
-    finding: "Finding", buffer: str, access: str, place: Place, bound: Callable[[int], tuple[str, str]]
-) -> Site:
-    """`bound` gives the role of the bound at a position, and what it is of."""
+@dataclass(frozen=True)
+class Dropped:
+    """How many elements a site's guard has found outside in one launch."""
 
-    def doubt(position: int, test: int) -> str:
-        role, subject = bound(position)
-        side = "before the start" if test == LOWER else "past the end"
-        return f"may be {side} of {subject}" if role == "inside" else f"may not be {subject}"
+    buffer: str
+    access: str
+    count: int
+    file: str | None = None
+    line: int | None = None
 
-    (checks, example, is_undefined), (file, line) = finding, place or (None, None)
-    doubts = tuple(dict.fromkeys(doubt(position, test) for _, position, test, _ in checks))
-    doubts += (_native.UNDEFINED,) * is_undefined
-    if example is None:
-        return Site(buffer, access, "unknown" if doubts else "proved", file, line, doubts)
-    inputs, position, index, size = example
-    role, subject = bound(position)
-    failure = f"{index} is outside {subject}, which has the size {size}" if role == "inside" else f"it is not {subject}"
-    return Site(buffer, access, "unsafe", file, line, doubts, failure, dict(inputs))
+    def __str__(self) -> str:
+        return f"{_prefix(self.file, self.line)}{self.access} of `{self.buffer}`: {self.count} outside"
+
+
+def tally(counters: Iterable[Dropped], counts: Iterable[int]) -> list[Dropped]:
+    """Those that are not 0."""
+    return [replace(counter, count=count) for counter, count in zip(counters, counts) if count]
+
+
+def require_policy(on_oob: str) -> None:
+    if on_oob not in get_args(OnOob):
+        raise ValueError(f"`on_oob` is {on_oob!r}, and can be one of {list(get_args(OnOob))}")

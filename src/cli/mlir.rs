@@ -3,8 +3,8 @@
 use annotate_snippets::Level;
 use itertools::Itertools;
 use serde_json::{Map, Value, json};
+use tileguard::Options;
 use tileguard::mlir::{self, Function, Site, Text, Verdict};
-use tileguard::{Options, OutOfBounds};
 
 use super::check::Checked;
 use super::{Failure, Result, files};
@@ -20,15 +20,18 @@ pub fn check(source: &Source, as_json: bool) -> Result<Checked> {
     let functions = file.text.check(&context).map_err(|error| file.failure(&error))?;
     let mut kernels = Vec::new();
     if as_json {
-        let function = |it: &Function| json!({ "name": it.name, "suggest": null, "sites": it.sites.iter().map(|site| file.json(site)).collect_vec() });
+        let function = |it: &Function| json!({ "name": it.name, "suggest": it.suggestion, "sites": it.sites.iter().map(|site| file.json(site)).collect_vec() });
         kernels.extend(functions.iter().map(function));
     } else {
         for function in &functions {
             function.sites.iter().filter_map(|site| file.finding(site)).for_each(|text| files::diagnose(&text));
             files::print(&tileguard::report::counts(
                 &function.name,
-                function.sites.iter().map(|it| word(&it.verdict)),
+                function.sites.iter().map(|it| it.verdict.word()),
             ))?;
+            if let Some(condition) = &function.suggestion {
+                files::print(&format!("  every site that is analyzed is proved where `{condition}`\n"))?;
+            }
         }
     }
     Ok(Checked { is_proved: functions.iter().all(Function::is_proved), kernels })
@@ -40,21 +43,10 @@ pub fn canonical(source: &Source) -> Result<String> {
 }
 
 pub fn legalize(source: &Source, options: Options) -> Result<String> {
-    if options.out_of_bounds != OutOfBounds::Fill {
-        return Err(files::failure("MLIR takes only `--on-oob fill`"));
-    }
     let (context, file) = (mlir::context(), File { source, text: Text::new(source.text()) });
-    let (text, left) = file.text.legalize(&context).map_err(|error| file.failure(&error))?;
+    let (text, left) = file.text.legalize(&context, options).map_err(|error| file.failure(&error))?;
     left.iter().filter_map(|site| file.finding(site)).for_each(|text| files::diagnose(&text));
     Ok(text)
-}
-
-fn word(verdict: &Verdict) -> &'static str {
-    match verdict {
-        Verdict::Proved => "proved",
-        Verdict::Unsafe { .. } => "unsafe",
-        Verdict::Unknown | Verdict::NotAnalyzed => "unknown",
-    }
 }
 
 impl File<'_> {
@@ -103,7 +95,7 @@ impl File<'_> {
         let (line, column) = self.text.span(site.location).map(|span| self.source.position(span)).unzip();
         let mut json = json!({
             "line": line, "column": column, "operation": site.operation, "buffer": site.buffer, "access": site.access,
-            "verdict": word(&site.verdict),
+            "verdict": site.verdict.word(),
         });
         if !site.doubts.is_empty() {
             json["unproved"] = site.doubts.clone().into();

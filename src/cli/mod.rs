@@ -57,11 +57,11 @@ fn execute(command: Command) -> Result<Outcome> {
             }
             (rewrite::format(&inputs)?, output.output)
         }
-        Command::Legalize { inputs, diff, policy, output } => {
+        Command::Legalize { inputs, diff, count_drops, policy, output } => {
             if diff || inputs.files.len() > 1 {
                 files::keep_sources(&inputs.files, &output.output)?;
             }
-            (rewrite::legalize(&inputs, policy.options(), diff)?, output.output)
+            (rewrite::legalize(&inputs, Options { count_drops, ..policy.options() }, diff)?, output.output)
         }
         Command::Emit { inputs, arch, raw, each_element, policy, output } => {
             files::keep_sources(&inputs.files, &output.output)?;

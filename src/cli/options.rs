@@ -40,6 +40,10 @@ pub enum Command {
         /// Print only what changes, as a unified diff against the canonical form
         #[arg(long)]
         diff: bool,
+        /// Make the guards count the elements that they find outside: in a last parameter of a kernel, or in a
+        /// `memref.global` for each site of MLIR
+        #[arg(long)]
+        count_drops: bool,
         #[command(flatten)]
         policy: Policy,
         #[command(flatten)]

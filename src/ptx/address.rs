@@ -123,7 +123,8 @@ impl Emitter<'_, '_> {
         if self.geometry(buffer).is_small || self.kernel[buffer].storage != Storage::Own(Space::Global) {
             return self.geometry(buffer).is_small;
         }
-        let (context, goal) = (self.analysis.context_of(id), self.analysis.is_small(buffer));
+        let (context, goal) =
+            (self.analysis.context_of(id), tileguard_passes::access::Offsets::of(self.analysis).is_small(buffer));
         self.analysis.prover.proves(context, goal, Budget::SMALL)
     }
 

@@ -56,6 +56,7 @@ impl Emitter<'_, '_> {
                     _ => register,
                 }))
             }
+            Expr::Opaque(_) => Err(Error::invalid(Span::default(), "a model cannot be emitted")),
             Expr::Builtin(builtin, axis) => Ok(Value::one(self.builtin(*builtin, *axis))),
             Expr::Apply(op, operands) if op.is_lazy() => self.lazy(expr, *op, operands),
             Expr::Apply(Op::Ldmatrix { count, transposed }, operands) => {

@@ -14,11 +14,16 @@ fn width(bits: u32) -> String {
     if bits > 32 { format!("v{}.b32", bits / 32) } else { format!("u{}", bits.max(8)) }
 }
 
+/// Half a byte is moved as a part of its word.
+fn is_access_size(bits: u32) -> bool {
+    bits == 4 || hardware::is_vector_size(bits)
+}
+
 impl Emitter<'_, '_> {
     /// The size of an access, if an instruction has it. In a proved kernel no thread reaches any other.
-    fn size(&mut self, id: PlaceId, least: u32) -> Option<u32> {
+    fn size(&mut self, id: PlaceId, is_size: fn(u32) -> bool) -> Option<u32> {
         let bits = self.kernel.bits(&self.kernel[id]);
-        let exists = bits.is_power_of_two() && (least..=128).contains(&bits);
+        let exists = is_size(bits);
         if !exists {
             self.w.line_if(self.predicate, "trap");
         }
@@ -38,7 +43,7 @@ impl Emitter<'_, '_> {
 
     pub(super) fn load(&mut self, id: PlaceId) -> Result<Value> {
         let (address, place) = (self.address(id)?, &self.kernel[id]);
-        Ok(match self.size(id, 4) {
+        Ok(match self.size(id, is_access_size) {
             Some(bits) => self.load_from(&address, self.kernel.lane_type(place), bits),
             None => Value::Lanes(Operands::from_elem(Imm(0), place.lanes() as usize)),
         })
@@ -69,7 +74,7 @@ impl Emitter<'_, '_> {
 
     pub(super) fn store(&mut self, id: PlaceId, value: ExprId) -> Result<()> {
         let (address, value) = (self.address(id)?, self.expr(value)?);
-        if let Some(bits) = self.size(id, 4) {
+        if let Some(bits) = self.size(id, is_access_size) {
             self.store_to(&address, self.kernel.lane_type(&self.kernel[id]), bits, &value);
         }
         Ok(())
@@ -113,7 +118,9 @@ impl Emitter<'_, '_> {
 
     pub(super) fn transfer(&mut self, transfer: &Transfer) -> Result<()> {
         let (to, from) = (self.address(transfer.destination)?, self.address(transfer.source)?);
-        let Some(bytes) = self.size(transfer.source, 32).map(|bits| bits / 8) else { return Ok(()) };
+        let Some(bytes) = self.size(transfer.source, hardware::is_copy_size).map(|bits| bits / 8) else {
+            return Ok(());
+        };
         let take = transfer.take.map(|take| self.scalar(take)).transpose()?;
         let live = transfer.zero_unless.map_or(Ok(Imm(1)), |live| self.scalar(live))?;
         let last = match (take, live) {

@@ -19,6 +19,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use target::Arch;
 use target::Version;
 use tileguard_ir::*;
+use tileguard_passes::access::analyze;
 use tileguard_passes::analysis::Analysis;
 use tileguard_passes::{Options, Proved, legalize, lower_tiles};
 use values::Value;
@@ -67,7 +68,7 @@ pub fn emit_unproved(kernel: &Kernel, arch: Arch) -> Result<Entry> {
 }
 
 fn emit_threads(kernel: &Kernel, arch: Arch) -> Result<Entry> {
-    let (mut analysis, uniformity) = (Analysis::new(kernel), Uniformity::of(kernel));
+    let (mut analysis, uniformity) = (analyze(kernel), Uniformity::of(kernel));
     let (mut in_memory, mut assignments) = (FxHashSet::default(), FxHashMap::<_, Vec<_>>::default());
     each_stmt(kernel.body(), |stmt| {
         if let StmtKind::Assign(var, value) = stmt.kind {

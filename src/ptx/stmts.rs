@@ -40,6 +40,7 @@ impl Emitter<'_, '_> {
                 self.assign(&target.expect("a name is declared before its use"), &value);
             }
             StmtKind::Store(place, value) => self.store(*place, *value)?,
+            StmtKind::Check(_) => return Err(Error::invalid(stmt.span, "a model cannot be emitted")),
             StmtKind::Assume(condition) if !kernel.has_effects(*condition) => {}
             StmtKind::Eval(value) | StmtKind::Assume(value) => _ = self.expr(*value)?,
             StmtKind::If(condition, then, otherwise) => {

@@ -1,6 +1,6 @@
 //! What holds for any text at all. These are the bodies of the fuzz targets.
 
-use tileguard::analysis::Analysis;
+use tileguard::access::{self, analyze};
 use tileguard::ir::interp::{self, FaultKind, Reading};
 use tileguard::ir::*;
 use tileguard::report::Source;
@@ -32,8 +32,8 @@ fn within_limits<T>(result: Result<T, Error>, text: &str) -> Option<T> {
 /// Gives the number of launches that it could try.
 pub fn keeps_the_promise(text: &str) -> Option<usize> {
     let original = parse(text).ok()?.kernels.into_iter().next()?;
-    let mut analysis = Analysis::new(&original);
-    let verdicts = within_limits(analysis.verdicts(), text)?;
+    let mut analysis = analyze(&original);
+    let verdicts = within_limits(access::verdicts(&mut analysis), text)?;
     let proved = within_limits(tileguard::legalize(&original, Options::default()), text)?.kernel;
     within_limits(ptx::emit(&proved, ptx::Arch::Sm90), text);
     let printed = proved.to_string();
@@ -83,4 +83,19 @@ fn small_launch(kernel: &Kernel, random: &mut fastrand::Rng) -> Option<Arguments
         Elements::from_values(kernel[id].element, &values)
     });
     Some(Arguments { scalars, buffers: buffers.collect() })
+}
+
+/// Says whether it was read.
+pub fn ttir_is_refused_or_printed(text: &str) -> bool {
+    use tileguard_adapters::triton::reprint;
+    match reprint(text) {
+        Ok(printed) => {
+            assert!(printed.lines().count() > 0, "{text}");
+            true
+        }
+        Err(error) => {
+            assert!(error.line <= text.lines().count().max(1), "{error}\n{text}");
+            false
+        }
+    }
 }

@@ -2,7 +2,7 @@
 
 use fastrand::Rng;
 use itertools::Itertools;
-use tileguard::analysis::Analysis;
+use tileguard::access::{self, analyze};
 use tileguard::ir::interp::{self, Reading};
 
 use crate::support::*;
@@ -67,8 +67,8 @@ fn no_site_that_an_invariant_proves_is_reached_outside() {
             statements(random, 2),
             statements(random, 0)
         ));
-        let mut analysis = Analysis::new(&original);
-        let verdicts = analysis.verdicts().unwrap();
+        let mut analysis = analyze(&original);
+        let verdicts = access::verdicts(&mut analysis).unwrap();
         proved += verdicts.iter().filter(|&&is_proved| is_proved).count();
         for n in (0..10).cycle().take(40) {
             let mut launch = arguments(&original, &[n], |_, _| random.i64(-2..10)).unwrap();

@@ -17,4 +17,6 @@ mod promise;
 mod snapshots;
 mod support;
 mod tiles;
+mod tir;
+mod ttir;
 mod verdicts;

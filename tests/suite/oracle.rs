@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use tileguard::analysis::Analysis;
+use tileguard::access::{self, analyze_with_loops};
 use tileguard::ir::Kernel;
 use tileguard::prover::smt::PRELUDE;
 
@@ -24,26 +24,31 @@ struct Tally {
 
 impl Tally {
     fn add(&mut self, name: &str, kernel: &Kernel) {
-        let mut analysis = Analysis::new(kernel);
+        let (mut analysis, loops) = analyze_with_loops(kernel);
         analysis.lists_all = true;
         let mut queries = Vec::new();
         for site in analysis.sites.clone() {
-            for it in analysis.obligations(site) {
+            for it in access::obligations(&mut analysis, site) {
                 let what = format!(
                     "{name}: `{}` of {}",
-                    analysis.b.show(it.condition.test),
+                    analysis.builder.show(it.condition.test),
                     kernel[kernel[site.place].buffer].name
                 );
-                queries.push((what, analysis.discharges(&it), it.context, it.condition.goal));
+                queries.push((what, access::discharges(&mut analysis, &it), it.context, it.condition.goal));
             }
         }
-        let invariants = analysis.invariant_obligations().into_iter();
+        let invariants = loops.obligations(&mut analysis.prover.terms).into_iter();
         queries.extend(invariants.map(|(context, goal)| (format!("{name}: an invariant"), true, context, goal)));
         let mut seen = std::collections::HashSet::new();
         queries.retain(|query| seen.insert((query.2, query.3)));
+        let query = |(what, is_proved, context, goal)| (what, is_proved, analysis.prover.to_smt(context, goal));
+        self.ask(queries.into_iter().map(query).collect());
+    }
+
+    /// Each query is what it is about, whether the prover has proved it, and its assertions.
+    fn ask(&mut self, queries: Vec<(String, bool, String)>) {
         let mut script = String::new();
-        for (_, _, context, goal) in &queries {
-            let assertions = analysis.prover.to_smt(*context, *goal);
+        for (_, _, assertions) in &queries {
             writeln!(script, "(reset)\n(set-option :rlimit {RESOURCE_LIMIT})\n(set-option :timeout 10000)\n{PRELUDE}{assertions}(check-sat)").unwrap();
         }
         let file = tempfile::NamedTempFile::new().unwrap();
@@ -98,4 +103,22 @@ fn on_generated_kernels_z3_refutes_no_proof() {
     seeds(12).for_each(|seed| tally.add(&format!("seed {seed}"), &kernel(&Generator::new(seed).source())));
     println!("{tally:#?}");
     assert!(tally.refuted.is_empty() && tally.confirmed > 10 * tally.undecided);
+}
+
+#[test]
+#[ignore = "needs Z3: run tools/test"]
+fn on_the_models_of_the_adapters_z3_refutes_no_proof() {
+    let proofs = |models: Vec<tileguard::host::Program>| {
+        models.into_iter().flat_map(|mut model| model.proofs().unwrap()).collect::<Vec<_>>()
+    };
+    let hosts = [("TIR", proofs(crate::tir::models())), ("TTIR", proofs(crate::ttir::models()))].into_iter();
+    #[cfg(feature = "mlir")]
+    let hosts = hosts.chain([("MLIR", proofs(crate::mlir::models()))]);
+    for (host, proofs) in hosts {
+        let mut tally = Tally::default();
+        let distinct = std::collections::BTreeSet::from_iter(proofs).into_iter();
+        tally.ask(distinct.map(|assertions| (assertions.clone(), true, assertions)).collect());
+        println!("{host}: {tally:#?}");
+        assert!(tally.refuted.is_empty() && tally.confirmed > 20 + 10 * tally.undecided);
+    }
 }

@@ -1,7 +1,7 @@
 //! The promise, held against the interpreter on generated kernels.
 
 use strum::VariantArray;
-use tileguard::analysis::Analysis;
+use tileguard::access::{self, analyze};
 use tileguard::ir::interp::{self, FaultKind, Reading};
 use tileguard::ir::*;
 use tileguard::{Options, OutOfBounds, Verdict, ptx};
@@ -16,14 +16,14 @@ fn a_legalized_kernel_is_proved_and_gives_the_safe_results() {
     for seed in seeds(SEEDS) {
         let mut generator = Generator::new(seed);
         let original = kernel(&generator.source());
-        let mut analysis = Analysis::new(&original);
-        let verdicts = analysis.verdicts().unwrap();
+        let mut analysis = analyze(&original);
+        let verdicts = access::verdicts(&mut analysis).unwrap();
         let is_proved =
             |place| analysis.sites.iter().zip(&verdicts).any(|(site, &is_proved)| site.place == place && is_proved);
         let text = legal(&original).to_string();
         let reread = kernel(&text);
         assert!(
-            Analysis::new(&reread).verdicts().unwrap().iter().all(|&it| it),
+            access::verdicts(&mut analyze(&reread)).unwrap().iter().all(|&it| it),
             "seed {seed}: not proved afresh:\n{text}"
         );
         assert_eq!(legal(&reread).to_string(), text, "seed {seed}: legalizing twice");

@@ -88,10 +88,10 @@ impl Machine<'_> {
     }
 
     /// The raw rules, for an access that needs its first `used` lanes and moves `sizes` bytes.
-    fn breach(&self, target: &Target, used: usize, sizes: &[u32]) -> Option<Breach> {
+    fn breach(&self, target: &Target, used: usize, is_size: fn(u32) -> bool) -> Option<Breach> {
         let place = &self.kernel[target.id];
         let bits = self.kernel.bits(place);
-        if !sizes.is_empty() && !sizes.iter().any(|bytes| bytes * 8 == bits) {
+        if !is_size(bits) {
             return Some(Breach::Size { bits });
         }
         if used == 0 {
@@ -131,8 +131,8 @@ impl Machine<'_> {
     }
 
     fn judge_vector(&mut self, thread: &Thread, target: &Target) -> Step {
-        let sizes: &[u32] = if self.kernel[target.id].is_sliced() { &[1, 2, 4, 8, 16] } else { &[] };
-        self.judge(thread, target, self.breach(target, target.lanes.len(), sizes))
+        let is_size = if self.kernel[target.id].is_sliced() { hardware::is_vector_size } else { |_| true };
+        self.judge(thread, target, self.breach(target, target.lanes.len(), is_size))
     }
 
     fn scratch<'s>(&'s mut self, thread: &'s mut Thread, root: BufferId) -> Option<&'s mut Scratch> {
@@ -250,7 +250,7 @@ impl Machine<'_> {
         let mut destination = self.target(thread, transfer.destination);
         let lanes = source.lanes.len();
         let used = if is_live { take.clamp(0, lanes as i64) as usize } else { 0 };
-        let mut breach = self.breach(&source, used, &[4, 8, 16]);
+        let mut breach = self.breach(&source, used, hardware::is_copy_size);
         if is_live && transfer.take.is_some() {
             let is_bad_size = take != used as i64 || !(used * source.lane.bits() as usize).is_multiple_of(8);
             let end = source
@@ -262,7 +262,7 @@ impl Machine<'_> {
                 .or((used > 0 && end as i128 > source.geometry.root_bits).then_some(Breach::Granule));
         }
         self.judge(thread, &source, breach)?;
-        self.judge(thread, &destination, self.breach(&destination, destination.lanes.len(), &[4, 8, 16]))?;
+        self.judge(thread, &destination, self.breach(&destination, destination.lanes.len(), hardware::is_copy_size))?;
         self.drop_if_absent(thread, &mut destination);
         let mut values = (0..used).map(|lane| self.read_lane(thread, &source, lane)).collect::<Step<Vec<_>>>()?;
         values.resize(lanes, 0);

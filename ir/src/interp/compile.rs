@@ -15,6 +15,7 @@ pub(super) enum Instr<'a> {
         lanes: usize,
     },
     Builtin(Builtin, Axis),
+    Opaque(Opaque),
     /// Repeats the top value until it has so many lanes.
     Broadcast(usize),
     Drop(usize),
@@ -144,6 +145,7 @@ impl<'a> Program<'a> {
                 self.code.push(Instr::Get { slot: self.slots[symbol.index()], lanes: ty.lanes as usize })
             }
             Expr::Builtin(builtin, axis) => self.code.push(Instr::Builtin(*builtin, *axis)),
+            Expr::Opaque(opaque) => self.code.push(Instr::Opaque(*opaque)),
             Expr::Apply(op, operands) => self.apply(expr, *op, operands),
             Expr::Access(access, place, values) => {
                 self.exprs(kernel[*place].operands());
@@ -278,7 +280,7 @@ impl<'a> Program<'a> {
                 self.land(others);
                 self.code.push(Instr::Barrier(stmt.span));
             }
-            StmtKind::Declare(_) | StmtKind::Assume(_) | StmtKind::Commit | StmtKind::Wait(_) => {
+            StmtKind::Declare(_) | StmtKind::Assume(_) | StmtKind::Commit | StmtKind::Wait(_) | StmtKind::Check(_) => {
                 self.exprs(kernel.stmt_operands(stmt));
                 self.code.push(Instr::Stmt(stmt));
             }

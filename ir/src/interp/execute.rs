@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::absence::Absence;
 use super::compile::{Instr, Program};
 use super::memory::{Flight, Geometry, Scratch};
-use super::{Fault, FaultKind, Options, Position, Progress, Report};
+use super::{FailedCheck, Fault, FaultKind, Options, Position, Progress, Report};
 use crate::*;
 
 pub(super) type Step<T = ()> = Result<T, Box<Fault>>;
@@ -67,6 +67,8 @@ pub(super) struct Machine<'a> {
     grid: [u32; 3],
     pub block: [u32; 3],
     scalars: &'a [i64],
+    /// By label: the value of each opaque expression.
+    pub opaque: &'a [i64],
     pub global: &'a mut [Elements],
     pub shared: Vec<Option<Scratch>>,
     /// The geometry of every buffer that is not a view.
@@ -106,6 +108,7 @@ impl<'a> Machine<'a> {
             grid: launch.grid,
             block: [0; 3],
             scalars: &arguments.scalars,
+            opaque: &[],
             global: &mut arguments.buffers,
             shared: Vec::new(),
             roots: roots.collect(),
@@ -197,6 +200,9 @@ impl<'a> Machine<'a> {
                 };
                 thread.stack.push(sizes[axis as usize].into());
             }
+            Instr::Opaque(Opaque { label, least, most }) => {
+                thread.stack.push(self.opaque.get(label as usize).copied().unwrap_or(0).min(most).max(least));
+            }
             Instr::Broadcast(lanes) => thread.stack.resize(depth + lanes - 1, thread.stack[depth - 1]),
             Instr::Drop(lanes) => thread.stack.truncate(depth - lanes),
             Instr::Int(op) => {
@@ -272,6 +278,14 @@ impl<'a> Machine<'a> {
         match &stmt.kind {
             StmtKind::Store(place, _) => self.store(thread, *place)?,
             StmtKind::Transfer(transfer) => self.transfer(thread, transfer)?,
+            StmtKind::Check(check) => {
+                let sides: SmallVec<[i64; 8]> = thread.pop_many(2 * check.bounds.len());
+                let failed = sides.chunks(2).position(|sides| !(0..sides[1]).contains(&sides[0]));
+                if let (1.., Some(bound)) = (thread.pop(), failed) {
+                    let failure = FailedCheck { bound, index: sides[2 * bound], size: sides[2 * bound + 1] };
+                    self.report.failed_checks.entry(check.label).or_insert(failure);
+                }
+            }
             StmtKind::Assume(_) if thread.pop() == 0 => {
                 return Err(self.fault(thread, stmt.span, FaultKind::BrokenAssume));
             }

@@ -13,7 +13,7 @@ mod report;
 mod schedule;
 mod tile;
 
-pub use report::{Breach, Fault, FaultKind, Illegal, Position, Report};
+pub use report::{Breach, FailedCheck, Fault, FaultKind, Illegal, Position, Report};
 
 use crate::{Arguments, Kernel, Launch, Refusal};
 
@@ -62,9 +62,26 @@ pub fn run_watched(
     options: Options,
     watch: &mut dyn FnMut(Progress),
 ) -> Result<Report, Refusal> {
+    run_with(kernel, arguments, &[], options, watch)
+}
+
+/// Runs a [model](crate::Builder::finish_model), with one value for each label of an opaque expression.
+pub fn replay(model: &Kernel, scalars: Vec<i64>, opaque: &[i64], max_steps: u64) -> Result<Report, Refusal> {
+    let options = Options { max_steps, ..Reading::Raw.into() };
+    run_with(model, &mut Arguments { scalars, buffers: Vec::new() }, opaque, options, &mut |_| ())
+}
+
+fn run_with(
+    kernel: &Kernel,
+    arguments: &mut Arguments,
+    opaque: &[i64],
+    options: Options,
+    watch: &mut dyn FnMut(Progress),
+) -> Result<Report, Refusal> {
     let launch = Launch::with_arguments(kernel, arguments)?;
     let program = compile::Program::new(kernel, options.reading);
     let mut machine = execute::Machine::new(kernel, &program, &launch, arguments, options, watch);
+    machine.opaque = opaque;
     let [width, height, depth] = launch.grid;
     let outcome = match options.only_block {
         Some(block) if (0..3).all(|axis| block[axis] < launch.grid[axis]) => machine.run_block(block),
@@ -74,5 +91,5 @@ pub fn run_watched(
         }
     };
     let fault = outcome.err().map(|fault| *fault).or(machine.report.fault);
-    Ok(Report { illegal: machine.report.illegal, fault, steps: machine.steps })
+    Ok(Report { fault, steps: machine.steps, ..machine.report })
 }

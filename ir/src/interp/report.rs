@@ -1,5 +1,6 @@
 //! What a run can find.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use crate::{Name, PlaceId, Span};
@@ -90,10 +91,20 @@ pub struct Fault {
     pub position: Position,
 }
 
+/// The first pair of a [`BoundsCheck`](crate::BoundsCheck) that did not hold.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct FailedCheck {
+    pub bound: usize,
+    pub index: i64,
+    pub size: i64,
+}
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Report {
     /// Under [`Reading::KeepGoing`](super::Reading::KeepGoing), the first illegal access of each site.
     pub illegal: Vec<Illegal>,
+    /// In a model, the first failure of each check, by its label.
+    pub failed_checks: BTreeMap<u32, FailedCheck>,
     pub fault: Option<Fault>,
     pub steps: u64,
 }

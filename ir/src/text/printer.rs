@@ -248,6 +248,10 @@ impl Printer<'_> {
             StmtKind::Return => _ = self.text("return"),
             StmtKind::Barrier => _ = self.text("barrier"),
             StmtKind::Assume(condition) => self.text("assume ").expr(*condition),
+            StmtKind::Check(check) => {
+                self.show(format_args!("check#{} ", check.label));
+                self.list(self.pool.stmt_operands(stmt), |printer, operand| printer.expr(operand));
+            }
             StmtKind::Transfer(transfer) => self.transfer(transfer),
             StmtKind::Commit => _ = self.text("cp.commit"),
             StmtKind::Wait(groups) => _ = self.text("cp.wait ").show(groups),
@@ -340,6 +344,7 @@ impl Printer<'_> {
             Expr::Float(value) => self.show(Number::Float(*value)),
             Expr::Bool(value) => self.show(value),
             Expr::Name(symbol) => self.name(*symbol),
+            Expr::Opaque(Opaque { label, least, most }) => self.show(format_args!("opaque#{label}({least}, {most})")),
             Expr::Builtin(builtin, axis) => self.text(builtin.into()).text(".").text(axis.into()),
             Expr::Apply(op, operands) => deep(|| self.apply(*op, operands)),
             Expr::Access(access, place, values) => deep(|| self.access(*access, *place, values)),

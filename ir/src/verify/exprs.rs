@@ -108,6 +108,7 @@ impl Checker<'_> {
     pub fn expr(&mut self, expr: ExprId) -> Result<Type> {
         let (ty, is_open, constant) = match &self.pool[expr] {
             Expr::Int(value) => (Type::INT, false, Some(*value)),
+            Expr::Opaque(_) => (Type::INT, false, None),
             Expr::Bool(value) => (Type::BOOL, false, Some(i64::from(*value))),
             Expr::Float(_) => (Type { kind: Kind::Float(Scalar::F32), lanes: 1 }, true, None),
             Expr::Name(symbol) => (self.symbol_types[symbol.index()], false, self.symbol_constants[symbol.index()]),

@@ -140,6 +140,9 @@ impl<'a> Copier<'a> {
     }
 
     fn declare_symbol(&mut self, old: SymbolId) -> Result<SymbolId> {
+        if self.old[old].range.is_some() {
+            return Err(only_in_models(self.old.symbols.span(old), "a range"));
+        }
         let new = self.new.symbols.push(self.old[old].clone(), self.old.symbols.span(old));
         self.enter(Declared::Symbol(old), Declared::Symbol(new))?;
         Ok(new)
@@ -197,6 +200,7 @@ impl<'a> Copier<'a> {
                 })
             })?,
             Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Builtin(..) => {}
+            Expr::Opaque(_) => return Err(only_in_models(span, "an opaque value")),
         }
         let new = self.new.exprs.push(expr, span);
         self.new.spellings.extend(self.old.spellings.get(&old).map(|spelling| (new, spelling.clone())));
@@ -228,6 +232,7 @@ impl<'a> Copier<'a> {
             StmtKind::Assign(symbol, value) => StmtKind::Assign(self.symbol(*symbol, old.span)?, self.expr(*value)?),
             StmtKind::Store(place, value) => StmtKind::Store(self.place(*place)?, self.expr(*value)?),
             StmtKind::Eval(call) => StmtKind::Eval(self.expr(*call)?),
+            StmtKind::Check(_) => return Err(only_in_models(old.span, "a check")),
             StmtKind::Assume(condition) => StmtKind::Assume(self.expr(*condition)?),
             StmtKind::If(condition, then, otherwise) => {
                 StmtKind::If(self.expr(*condition)?, self.block(then)?, self.block(otherwise)?)
@@ -272,4 +277,8 @@ impl<'a> Copier<'a> {
         };
         Ok(Stmt { kind, span: old.span })
     }
+}
+
+fn only_in_models(span: Span, what: &str) -> Error {
+    Error::invalid(span, format!("only the model of a host's function can have {what}"))
 }

@@ -45,7 +45,7 @@ impl Checker<'_> {
             Expr::Builtin(Builtin::GridDim, _) => !knows_grid,
             Expr::Builtin(builtin, _) => *builtin != Builtin::BlockDim,
             Expr::Apply(op, _) => !op.is_lanewise(),
-            Expr::Access(..) | Expr::Let { .. } => true,
+            Expr::Access(..) | Expr::Let { .. } | Expr::Opaque(_) => true,
             Expr::Int(_) | Expr::Float(_) | Expr::Bool(_) | Expr::Name(_) => false,
         });
         require!(
@@ -167,6 +167,10 @@ impl Checker<'_> {
             }
             StmtKind::Transfer(transfer) => self.transfer(transfer, span)?,
             StmtKind::Tile(tile) => self.tile(tile, span)?,
+            StmtKind::Check(check) => {
+                self.expect(check.active, Type::BOOL)?;
+                check.bounds.as_flattened().iter().try_for_each(|&side| self.expect(side, Type::INT))?;
+            }
             StmtKind::Wgmma(wgmma) => self.wgmma(wgmma, span)?,
             StmtKind::WgmmaWait(_) => self.whole_warpgroups(span)?,
             StmtKind::BlankLine | StmtKind::Return | StmtKind::Barrier | StmtKind::Commit | StmtKind::Wait(_) => {}

@@ -7,7 +7,6 @@ use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tileguard_ir::{Binary, Compare};
 
-use super::{Analysis, Obligation};
 use crate::prover::{Budget, Context, Interval, Node, Prover, Term, Terms};
 
 const MAX_GUESSES: usize = 160;
@@ -51,24 +50,25 @@ pub(super) struct Loop {
 #[derive(Clone, Copy)]
 struct Guess([Term; 3]);
 
-impl Analysis<'_> {
-    pub(super) fn find_invariants(&mut self) {
-        if self.loops.is_empty() {
-            return;
-        }
-        let obligations = self.sites.clone().into_iter().flat_map(|site| self.obligations(site)).collect_vec();
-        let is_open = |it: &&Obligation| !self.prover.is_evident(it.context, it.condition.goal);
-        let goals = obligations.iter().filter(is_open).map(|it| it.condition.goal).unique().collect_vec();
-        self.drop_irrelevant_vars(&goals);
+/// The loops of a kernel that change a `var`.
+pub struct Loops(pub(super) Vec<Loop>);
+
+impl Loops {
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// `goals` are what the accesses need, and the source of most guesses.
+    pub(crate) fn find_invariants(&mut self, prover: &mut Prover, goals: &[Term]) {
+        self.drop_irrelevant_vars(&mut prover.terms, goals);
         let (mut guesses, mut totals) = (Vec::new(), FxHashMap::default());
-        for it in &self.loops {
-            guesses.push(it.guesses(&mut self.prover.terms, &goals, &mut totals));
-            self.prover.define(it.invariant, strongest(&self.prover, &guesses[guesses.len() - 1]));
+        for it in &self.0 {
+            guesses.push(it.guesses(&mut prover.terms, goals, &mut totals));
+            prover.define(it.invariant, strongest(prover, &guesses[guesses.len() - 1]));
         }
         // Each check, with the invariants that it assumes. It is made again only when one of those has changed.
-        let checks = self.loops.iter().enumerate().flat_map(|(at, it)| [(at, it.entry, 1), (at, it.back, 2)]);
-        let checks =
-            checks.map(|(at, context, stage)| (at, context, stage, self.prover.deferred_in(context))).collect_vec();
+        let checks = self.0.iter().enumerate().flat_map(|(at, it)| [(at, it.entry, 1), (at, it.back, 2)]);
+        let checks = checks.map(|(at, context, stage)| (at, context, stage, prover.deferred_in(context))).collect_vec();
         let mut is_due = vec![true; checks.len()];
         while let Some(next) = is_due.iter().position(|&is_due| is_due) {
             let (at, context, stage, _) = checks[next];
@@ -76,24 +76,23 @@ impl Analysis<'_> {
             is_due[next] = false;
             let mut shown = Context::default();
             guesses[at].retain(|&Guess(stages)| {
-                let holds = self.prover.is_evident(shown, stages[stage])
-                    || self.prover.proves(context, stages[stage], Budget::MEDIUM);
-                shown = if holds { self.prover.assume(shown, stages[stage]) } else { shown };
+                let holds =
+                    prover.is_evident(shown, stages[stage]) || prover.proves(context, stages[stage], Budget::MEDIUM);
+                shown = if holds { prover.assume(shown, stages[stage]) } else { shown };
                 holds
             });
             if guesses[at].len() < before {
-                let invariant = self.loops[at].invariant;
-                self.prover.define(invariant, strongest(&self.prover, &guesses[at]));
+                let invariant = self.0[at].invariant;
+                prover.define(invariant, strongest(prover, &guesses[at]));
                 is_due.iter_mut().zip(&checks).for_each(|(is_due, check)| *is_due |= check.3.contains(&invariant));
             }
         }
     }
 
     /// Keeps the `var`s that an access or a loop's end depends on, and the counters, which others may keep step with.
-    fn drop_irrelevant_vars(&mut self, goals: &[Term]) {
-        let terms = &mut self.prover.terms;
-        let mut roots = goals.iter().copied().chain(self.loops.iter().map(|it| it.goes_round)).collect_vec();
-        let mut others = self.loops.iter().flat_map(|it| &it.studied).collect_vec();
+    fn drop_irrelevant_vars(&mut self, terms: &mut Terms, goals: &[Term]) {
+        let mut roots = goals.iter().copied().chain(self.0.iter().map(|it| it.goes_round)).collect_vec();
+        let mut others = self.0.iter().flat_map(|it| &it.studied).collect_vec();
         while !roots.is_empty() {
             let used: FxHashSet<Term> = terms.subterms(&roots, usize::MAX).into_iter().collect();
             let is_needed = |var: &mut &Carried| {
@@ -103,17 +102,16 @@ impl Analysis<'_> {
             roots = others.extract_if(.., is_needed).flat_map(|var| [var.entry, var.next]).collect();
         }
         let others: FxHashSet<Term> = others.iter().map(|var| var.head).collect();
-        self.loops.iter_mut().for_each(|it| it.studied.retain(|var| !others.contains(&var.head)));
+        self.0.iter_mut().for_each(|it| it.studied.retain(|var| !others.contains(&var.head)));
     }
 
     /// The statements that the induction rests on, for an oracle to check.
-    pub fn invariant_obligations(&mut self) -> Vec<(Context, Term)> {
-        let terms = &mut self.prover.terms;
+    pub fn obligations(&self, terms: &mut Terms) -> Vec<(Context, Term)> {
         let of_loop = |it: &Loop| {
             let guesses = it.instances(terms, terms.operands(it.invariant).to_vec());
             guesses.into_iter().flat_map(|Guess([_, first, next])| [(it.entry, first), (it.back, next)]).collect_vec()
         };
-        self.loops.iter().flat_map(of_loop).collect()
+        self.0.iter().flat_map(of_loop).collect()
     }
 }
 

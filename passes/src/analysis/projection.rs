@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 use tileguard_ir::*;
 
-use super::{Analysis, Origin};
+use super::state::{Analysis, Origin};
 use crate::prover::{Node, Term, Terms};
 
 /// The terms that a condition may use, each with an expression for it.
@@ -89,15 +89,25 @@ fn is_small(terms: &Terms, term: Term) -> bool {
     false
 }
 
-impl Analysis<'_> {
+pub(crate) struct Projection<'a, 'k> {
+    analysis: &'a mut Analysis<'k>,
+}
+
+impl<'a, 'k> Projection<'a, 'k> {
+    pub(crate) fn of(analysis: &'a mut Analysis<'k>) -> Self {
+        Self { analysis }
+    }
+
     /// The scalar parameters.
     pub(crate) fn nameable_params(&mut self) -> Nameable {
-        let params = self.kernel.header().scalar_params().filter(|(_, scalar)| !scalar.is_float());
-        params.map(|(symbol, _)| (self.symbol_term(symbol), self.b.expr(Expr::Name(symbol)))).collect()
+        let params = self.analysis.kernel.header().scalar_params().filter(|(_, scalar)| !scalar.is_float());
+        params
+            .map(|(symbol, _)| (self.analysis.symbol_term(symbol), self.analysis.builder.expr(Expr::Name(symbol))))
+            .collect()
     }
 
     pub(crate) fn can_name(&self, term: Term, names: &Nameable) -> bool {
-        let terms = &self.prover.terms;
+        let terms = &self.analysis.prover.terms;
         names.contains_key(&term)
             || (!matches!(terms.node(term), Node::Unknown(_) | Node::Deferred(_) | Node::Exact(..))
                 && terms.operands(term).iter().all(|&operand| self.can_name(operand, names)))
@@ -105,13 +115,13 @@ impl Analysis<'_> {
 
     /// An expression for a term of which [`Self::can_name`] holds.
     pub(crate) fn expression_for(&mut self, term: Term, is_bool: bool, names: &Nameable) -> ExprId {
-        let terms = &self.prover.terms;
+        let terms = &self.analysis.prover.terms;
         let node = terms.node(term);
         let denied = if let Node::Not(inner) = node { Some(terms.node(inner)) } else { None };
         let is_literal = |term| terms.as_constant(term).is_some();
         let (op, operands): (Op, &[(Term, bool)]) = match (node, denied) {
             (Node::Const(value), _) => {
-                return self.b.expr(if is_bool { Expr::Bool(value != 0) } else { Expr::Int(value) });
+                return self.analysis.builder.expr(if is_bool { Expr::Bool(value != 0) } else { Expr::Int(value) });
             }
             _ if !is_bool && names.contains_key(&term) => return names[&term],
             (Node::AtMost(a, b), _) if is_literal(a) => (Op::Compare(Compare::Ge), &[(b, false), (a, false)]),
@@ -129,7 +139,7 @@ impl Analysis<'_> {
             (Node::Wrapping(Binary::Add, ..), _) if terms.split_offset(term).1 != 0 => {
                 let (base, amount) = terms.split_offset(term);
                 let base = self.expression_for(base, false, names);
-                return self.b.offset(base, amount);
+                return self.analysis.builder.offset(base, amount);
             }
             (Node::Wrapping(op, a, b), _) => (Op::Binary(op), &[(a, false), (b, false)]),
             (Node::Cast(to, a), _) => (Op::Cast(to), &[(a, false)]),
@@ -137,14 +147,14 @@ impl Analysis<'_> {
         };
         let operands: Exprs =
             operands.iter().map(|&(operand, is_bool)| self.expression_for(operand, is_bool, names)).collect();
-        let expr = self.b.apply(op, &operands);
+        let expr = self.analysis.builder.apply(op, &operands);
         let gives_bool = matches!(op, Op::Compare(_) | Op::Not | Op::And);
-        if gives_bool && !is_bool { self.b.apply(Op::Cast(Scalar::I32), &[expr]) } else { expr }
+        if gives_bool && !is_bool { self.analysis.builder.apply(Op::Cast(Scalar::I32), &[expr]) } else { expr }
     }
 
     /// What is at most 0 exactly if `goal` holds, at its greatest over the unknowns outside `names`.
     fn worst_excess(&mut self, goal: Term, names: &Nameable) -> Option<Polynomial> {
-        let terms = &self.prover.terms;
+        let terms = &self.analysis.prover.terms;
         let (low, high, gap) = terms.as_order(goal).filter(|_| is_small(terms, goal))?;
         let excess =
             Polynomial::of(terms, low)?.plus(-1, &Polynomial::of(terms, high)?)?.plus(gap, &Polynomial::constant(1))?;
@@ -155,14 +165,14 @@ impl Analysis<'_> {
     pub(crate) fn project_limit(&mut self, goal: Term, counter: Term, names: &Nameable) -> Option<Term> {
         let mut excess = self.worst_excess(goal, names)?;
         let rate = excess.0.remove(&[counter][..]).filter(|&rate| rate > 0)?;
-        let room = Polynomial::constant(rate).plus(-1, &excess)?.to_term(&mut self.prover.terms);
-        let limit = self.prover.terms.with_constant(Binary::Div, room, rate);
-        (!self.prover.terms.subterms(&[limit], usize::MAX).contains(&counter)).then_some(limit)
+        let room = Polynomial::constant(rate).plus(-1, &excess)?.to_term(&mut self.analysis.prover.terms);
+        let limit = self.analysis.prover.terms.with_constant(Binary::Div, room, rate);
+        (!self.analysis.prover.terms.subterms(&[limit], usize::MAX).contains(&counter)).then_some(limit)
     }
 
     /// Conditions on `names` alone that together probably imply `goal`.
     pub(crate) fn project(&mut self, goal: Term, names: &Nameable) -> Option<Vec<Term>> {
-        let terms = &self.prover.terms;
+        let terms = &self.analysis.prover.terms;
         is_small(terms, goal).then_some(())?;
         if let Some((value, modulus)) = terms.as_multiple(goal) {
             return self.project_multiple(value, modulus, names);
@@ -192,7 +202,7 @@ impl Analysis<'_> {
         } else if !is_strict {
             right = right.plus(-1, &Polynomial::constant(constant))?;
         }
-        let terms = &mut self.prover.terms;
+        let terms = &mut self.analysis.prover.terms;
         let (left, right) = (left.to_term(terms), right.to_term(terms));
         Some(vec![terms.compare(if is_strict { Compare::Lt } else { Compare::Le }, left, right)])
     }
@@ -200,9 +210,9 @@ impl Analysis<'_> {
     /// A sum is a multiple for all values of the other unknowns if the coefficient of each product of them is.
     fn project_multiple(&mut self, value: Term, modulus: i64, names: &Nameable) -> Option<Vec<Term>> {
         let mut groups: BTreeMap<SmallVec<[Term; 3]>, Polynomial> = BTreeMap::new();
-        for (factors, coefficient) in Polynomial::of(&self.prover.terms, value)?.0 {
+        for (factors, coefficient) in Polynomial::of(&self.analysis.prover.terms, value)?.0 {
             let zeros = |factors: &[Term]| {
-                factors.iter().map(|&factor| self.prover.terms.known(factor).zeros).sum::<u32>().min(16)
+                factors.iter().map(|&factor| self.analysis.prover.terms.known(factor).zeros).sum::<u32>().min(16)
             };
             let (named, others): (SmallVec<_>, SmallVec<_>) =
                 factors.iter().copied().partition(|&factor| self.can_name(factor, names));
@@ -214,8 +224,8 @@ impl Analysis<'_> {
         let conditions = groups.into_values().map(|mut group| {
             let common = group.0.values().fold(modulus, |common, coefficient| common.gcd(coefficient));
             group.0.values_mut().for_each(|coefficient| *coefficient /= common);
-            let sum = group.to_term(&mut self.prover.terms);
-            self.prover.terms.is_multiple(sum, modulus / common)
+            let sum = group.to_term(&mut self.analysis.prover.terms);
+            self.analysis.prover.terms.is_multiple(sum, modulus / common)
         });
         Some(conditions.collect())
     }
@@ -235,7 +245,7 @@ impl Analysis<'_> {
                 polynomial.0.remove(&factors);
                 factors.remove(factors.iter().position(|&other| other == factor)?);
                 let end = self.end_of(factor, is_greatest == (coefficient > 0), names)?;
-                let end = Polynomial::of(&self.prover.terms, end)?;
+                let end = Polynomial::of(&self.analysis.prover.terms, end)?;
                 polynomial = polynomial.plus_product(coefficient, &Polynomial([(factors, 1)].into()), &end)?;
             }
         }
@@ -243,18 +253,19 @@ impl Analysis<'_> {
     }
 
     fn extreme_term(&mut self, term: Term, is_greatest: bool, names: &Nameable) -> Option<Term> {
-        let polynomial = Polynomial::of(&self.prover.terms, term)?;
-        Some(self.extreme(polynomial, is_greatest, names)?.to_term(&mut self.prover.terms))
+        let polynomial = Polynomial::of(&self.analysis.prover.terms, term)?;
+        Some(self.extreme(polynomial, is_greatest, names)?.to_term(&mut self.analysis.prover.terms))
     }
 
     /// One end of the range of a factor, in terms of older ones.
     fn end_of(&mut self, factor: Term, is_greatest: bool, names: &Nameable) -> Option<Term> {
-        let terms = &mut self.prover.terms;
+        let terms = &mut self.analysis.prover.terms;
         let range = terms.range(factor);
-        let end = match (terms.node(factor), self.origins.get(&factor), is_greatest) {
+        let end = match (terms.node(factor), self.analysis.origins.get(&factor), is_greatest) {
             (_, Some(&Origin::Builtin(Builtin::Block, axis)), true) => {
-                Some(terms.with_constant(Binary::Sub, self.grid[axis as usize], 1))
+                Some(terms.with_constant(Binary::Sub, self.analysis.grid[axis as usize], 1))
             }
+            (_, Some(&Origin::Position(count)), true) => Some(terms.with_constant(Binary::Sub, count, 1)),
             (_, Some(&Origin::Counter { start, .. }), false) => Some(start),
             (_, Some(&Origin::Counter { start, end, step, .. }), true) => {
                 let length = terms.binary(Binary::Sub, end, start);
@@ -262,7 +273,7 @@ impl Analysis<'_> {
                 let last = terms.with_constant(Binary::Sub, trips, 1);
                 let distance = terms.binary(Binary::Mul, last, step);
                 let is_regular = self.can_name(start, names);
-                let terms = &mut self.prover.terms;
+                let terms = &mut self.analysis.prover.terms;
                 Some(if is_regular {
                     terms.binary(Binary::Add, start, distance)
                 } else {
@@ -283,12 +294,13 @@ impl Analysis<'_> {
                 let a = self.extreme_term(a, is_greatest, names);
                 let b = self.extreme_term(b, is_greatest == matches!(op, Binary::Min | Binary::Max), names);
                 let is_one_enough = op == if is_greatest { Binary::Min } else { Binary::Max };
-                a.zip(b).map(|(a, b)| self.prover.terms.binary(op, a, b)).or(a.or(b).filter(|_| is_one_enough))
+                a.zip(b).map(|(a, b)| self.analysis.prover.terms.binary(op, a, b)).or(a.or(b).filter(|_| is_one_enough))
             }
             (Node::Cast(_, a), ..) if range.magnitude() > MAX_USEFUL_BOUND => Some(a),
             _ => None,
         };
         let own = Some(if is_greatest { range.hi } else { range.lo }).filter(|end| end.abs() <= MAX_USEFUL_BOUND);
-        end.filter(|&end| is_small(&self.prover.terms, end)).or_else(|| Some(self.prover.terms.constant(own? as i64)))
+        end.filter(|&end| is_small(&self.analysis.prover.terms, end))
+            .or_else(|| Some(self.analysis.prover.terms.constant(own? as i64)))
     }
 }

@@ -5,11 +5,9 @@
 use smallvec::SmallVec;
 use tileguard_ir::*;
 
-use super::{Analysis, Origin, Usage};
+use super::address;
+use super::state::{Analysis, Origin, Uninterpreted, Usage};
 use crate::prover::{Interval, Term};
-
-/// An operator, and for each operand its literal value or its name.
-pub(super) type Opaque = (Op, Vec<Result<(i64, Kind), SymbolId>>);
 
 impl Analysis<'_> {
     /// The term of an expression of the kernel, or of a new one made of those with pure integer operators.
@@ -20,12 +18,15 @@ impl Analysis<'_> {
         if let Some(context) = self.contexts.get_mut(expr.index()) {
             *context = self.here;
         }
-        let term = match self.b[expr] {
+        let term = match self.builder[expr] {
             Expr::Int(value) => self.prover.terms.constant(value),
             Expr::Bool(value) => self.prover.terms.constant(value.into()),
             Expr::Float(_) => Term::ZERO,
             Expr::Name(symbol) => self.symbols.get(symbol.index()).copied().unwrap_or_else(|| self.any_of(Scalar::I64)),
             Expr::Builtin(builtin, axis) => self.builtin(builtin, axis),
+            Expr::Opaque(Opaque { least, most, .. }) => {
+                self.prover.terms.unknown(Interval::new(least.into(), most.into()), 0)
+            }
             // Index arithmetic is most of a kernel, and needs none of the cases below.
             Expr::Apply(Op::Binary(op), ref operands) if self.is_integer(expr) => {
                 let [a, b] = [operands[0], operands[1]];
@@ -35,7 +36,8 @@ impl Analysis<'_> {
             Expr::Apply(op, ref operands) => {
                 let operands = Exprs::from_slice(operands);
                 let fresh = deep(|| self.apply(op, &operands));
-                self.opaque_key(expr, op, &operands).map_or(fresh, |key| *self.opaque.entry(key).or_insert(fresh))
+                self.opaque_key(expr, op, &operands)
+                    .map_or(fresh, |key| *self.uninterpreted.entry(key).or_insert(fresh))
             }
             Expr::Access(access, place, _) => deep(|| self.access(expr, access, place)),
             Expr::Let { symbol, value, body } => deep(|| {
@@ -60,7 +62,7 @@ impl Analysis<'_> {
 
     /// Tells apart the opaque integers that are exact functions of `let`s and literals, and so have one value. Float
     /// arithmetic is not among them, since one use of it may be fused and another not.
-    fn opaque_key(&self, expr: ExprId, op: Op, operands: &[ExprId]) -> Option<Opaque> {
+    fn opaque_key(&self, expr: ExprId, op: Op, operands: &[ExprId]) -> Option<Uninterpreted> {
         let kernel = self.kernel;
         let is_integer = expr.index() < kernel.exprs.len() && matches!(kernel.type_of(expr), Type::INT | Type::BOOL);
         (is_integer && !op.is_collective() && self.is_opaque(&kernel[expr])).then_some(())?;
@@ -74,7 +76,7 @@ impl Analysis<'_> {
     /// Says that a new expression has a known value.
     pub(crate) fn set_term(&mut self, expr: ExprId, term: Term) {
         if self.terms.len() <= expr.index() {
-            self.terms.resize(self.b.exprs.len(), None);
+            self.terms.resize(self.builder.exprs.len(), None);
         }
         self.terms[expr.index()] = Some(term);
     }
@@ -113,11 +115,12 @@ impl Analysis<'_> {
     }
 
     fn access(&mut self, expr: ExprId, access: Access, place: PlaceId) -> Term {
-        for operand in self.b.operands(expr) {
+        for operand in self.builder.operands(expr) {
             self.term(operand);
         }
         if let Access::Aligned(bytes) | Access::Misalignment(bytes) = access {
-            let (address, element) = (self.address(place, bytes), self.b[self.b[place].buffer].element);
+            let (address, element) =
+                (address::of(self, place, bytes), self.builder[self.builder[place].buffer].element);
             let terms = &mut self.prover.terms;
             let excess = terms.with_constant(Binary::Rem, address, i64::from(bytes) * 2);
             return match access {
@@ -125,22 +128,13 @@ impl Analysis<'_> {
                 _ => terms.with_constant(Binary::Div, excess, (element.bits() / 4).into()),
             };
         }
-        if let Some(range) = self.trusted_range(place) {
-            return self.prover.terms.unknown(range, 0);
-        }
         self.site(place, if access == Access::Load { Usage::Load } else { Usage::Atomic });
         // Another thread may write at any time, so each load is an unknown of its own.
-        let value = self.any_of(self.b.lane_type(&self.b[place]));
+        let value = self.any_of(self.builder.lane_type(&self.builder[place]));
         if value != Term::ZERO {
             self.origins.insert(value, Origin::Load(place));
         }
         value
-    }
-
-    fn trusted_range(&self, place: PlaceId) -> Option<Interval> {
-        let place =
-            Some(&self.b[place]).filter(|place| !self.element_ranges.is_empty() && place.buffer.index() == 0)?;
-        self.element_ranges.get(self.kernel.constant(place.subscripts[0].start)? as usize).copied()
     }
 
     /// The term of `expr`, which is evaluated only where `condition` is `case`.
@@ -158,10 +152,10 @@ impl Analysis<'_> {
         term
     }
 
-    pub(super) fn exact(&mut self, expr: ExprId) -> Term {
+    pub(crate) fn exact(&mut self, expr: ExprId) -> Term {
         // The emitter may still ask for the wrapped value of a part.
         let wrapped = self.term(expr);
-        let Some((op, a, b)) = self.b.ring_node(expr) else { return wrapped };
+        let Some((op, a, b)) = self.builder.ring_node(expr) else { return wrapped };
         let (a, b) = deep(|| (self.exact(a), self.exact(b)));
         self.prover.terms.exact(op, a, b)
     }

@@ -6,11 +6,13 @@ mod witness;
 use std::sync::Arc;
 
 pub use suggest::Suggestion;
+pub(crate) use suggest::weakest_contract;
 use tileguard_ir::interp::Illegal;
 use tileguard_ir::*;
 pub(crate) use witness::smallest_counterexample;
 
-use crate::analysis::{Analysis, Obligation, Rule, Usage};
+use crate::access::{Obligation, Rule, analyze, open_obligations, verdicts};
+use crate::analysis::Usage;
 use crate::prover::{Budget, Term};
 
 /// A launch that was replayed, and the illegal access that it made.
@@ -57,10 +59,10 @@ impl Report {
 
 /// Gives each site of `kernel` a verdict.
 pub fn check(kernel: &Kernel) -> Result<Report> {
-    let mut analysis = Analysis::new(kernel);
-    let (verdicts, sites) = (analysis.verdicts()?, analysis.sites.clone());
+    let mut analysis = analyze(kernel);
+    let (verdicts, sites) = (verdicts(&mut analysis)?, analysis.sites.clone());
     let obligations =
-        |(&site, is_proved): (_, bool)| if is_proved { Vec::new() } else { analysis.open_obligations(site) };
+        |(&site, is_proved): (_, bool)| if is_proved { Vec::new() } else { open_obligations(&mut analysis, site) };
     let open: Vec<Vec<Obligation>> = sites.iter().zip(verdicts.iter().copied()).map(obligations).collect();
     let witnesses = witness::find(&mut analysis, &open);
     let mut reports = Vec::new();
@@ -72,7 +74,11 @@ pub fn check(kernel: &Kernel) -> Result<Report> {
             .map(|it| {
                 (
                     it.condition.rule,
-                    if it.condition.goal == Term::FALSE { "false".into() } else { analysis.b.show(it.condition.test) },
+                    if it.condition.goal == Term::FALSE {
+                        "false".into()
+                    } else {
+                        analysis.builder.show(it.condition.test)
+                    },
                 )
             })
             .collect();

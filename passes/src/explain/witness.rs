@@ -8,7 +8,8 @@ use tileguard_ir::interp::{self, FaultKind, Reading};
 use tileguard_ir::*;
 
 use super::Witness;
-use crate::analysis::{Analysis, Obligation, Origin};
+use crate::access::{Footprint, Obligation};
+use crate::analysis::{Analysis, Origin, Projection};
 use crate::prover::{Budget, Context, Model, Prover, Term};
 
 /// Interpreter steps for one replay, and for all of one kernel.
@@ -30,7 +31,7 @@ struct Candidate {
 }
 
 struct Finder<'a, 'k> {
-    a: &'a mut Analysis<'k>,
+    analysis: &'a mut Analysis<'k>,
     /// By place.
     best: Vec<Option<Witness>>,
     replayed: FxHashSet<Vec<i64>>,
@@ -41,7 +42,7 @@ struct Finder<'a, 'k> {
 pub(super) fn find(analysis: &mut Analysis, open: &[Vec<Obligation>]) -> Vec<Option<Witness>> {
     let places = analysis.sites.iter().map(|site| site.place.index()).collect_vec();
     let best = vec![None; analysis.kernel.places.len()];
-    let mut finder = Finder { a: analysis, best, replayed: FxHashSet::default(), steps_left: TOTAL_STEPS };
+    let mut finder = Finder { analysis, best, replayed: FxHashSet::default(), steps_left: TOTAL_STEPS };
     let unproved = places.iter().zip(open).filter(|(_, open)| !open.is_empty()).collect_vec();
     for (searches, &(&place, obligations)) in unproved.iter().enumerate() {
         for obligation in obligations {
@@ -116,8 +117,10 @@ impl Finder<'_, '_> {
     fn try_obligation(&mut self, obligation: &Obligation, place: usize) {
         let goal = obligation.condition.goal;
         let context = self.realistic(obligation.context, goal);
-        let params = self.a.nameable_params().into_keys().sorted().collect_vec();
-        let Some(mut model) = smallest_counterexample(&mut self.a.prover, context, goal, &params) else { return };
+        let params = Projection::of(self.analysis).nameable_params().into_keys().sorted().collect_vec();
+        let Some(mut model) = smallest_counterexample(&mut self.analysis.prover, context, goal, &params) else {
+            return;
+        };
         for is_everywhere in [false, true] {
             if let Some(candidate) =
                 self.candidate(&mut model, is_everywhere).filter(|_| !is_everywhere || self.best[place].is_none())
@@ -129,31 +132,31 @@ impl Finder<'_, '_> {
 
     /// Adds what the interpreter will do anyway: least aligned addresses, and the fill for a load from outside.
     fn realistic(&mut self, mut context: Context, goal: Term) -> Context {
-        let a = &mut *self.a;
-        let mut roots = a.prover.all_facts(context);
+        let analysis = &mut *self.analysis;
+        let mut roots = analysis.prover.all_facts(context);
         roots.push(goal);
-        for term in a.prover.terms.subterms(&roots, 4096) {
-            let fact = match a.origins.get(&term) {
-                Some(Origin::Base(_)) => a.prover.terms.compare(Compare::Eq, term, Term::ONE),
+        for term in analysis.prover.terms.subterms(&roots, 4096) {
+            let fact = match analysis.origins.get(&term) {
+                Some(Origin::Base(_)) => analysis.prover.terms.compare(Compare::Eq, term, Term::ONE),
                 Some(&Origin::Load(place)) => {
-                    let place = &a.kernel[place];
-                    let bounds = a.bounds(place, None);
-                    let terms = &mut a.prover.terms;
+                    let place = &analysis.kernel[place];
+                    let bounds = Footprint::of(analysis).bounds(place, None);
+                    let terms = &mut analysis.prover.terms;
                     let inside = terms.all(bounds.iter().map(|condition| condition.goal));
-                    let is_fill = terms.compare_constant(Compare::Eq, term, a.kernel[place.buffer].fill_value());
+                    let is_fill = terms.compare_constant(Compare::Eq, term, analysis.kernel[place.buffer].fill_value());
                     terms.or(inside, is_fill)
                 }
                 _ => continue,
             };
-            context = a.prover.assume(context, fact);
+            context = analysis.prover.assume(context, fact);
         }
         context
     }
 
     /// The launch that a model describes. A loaded value goes to its element, or to the whole buffer.
     fn candidate(&mut self, model: &mut Model, is_everywhere: bool) -> Option<Candidate> {
-        let kernel = self.a.kernel;
-        let loads = self.a.origins.iter().filter_map(|(&term, origin)| match origin {
+        let kernel = self.analysis.kernel;
+        let loads = self.analysis.origins.iter().filter_map(|(&term, origin)| match origin {
             Origin::Load(place) => {
                 Some((term, &kernel[*place], model.settled(term).filter(|&value| value != 0)? as i64))
             }
@@ -162,7 +165,9 @@ impl Finder<'_, '_> {
         let loads = loads.sorted_by_key(|load| load.0).collect_vec();
         let scalar = |(symbol, scalar): (SymbolId, Scalar)| match scalar.is_float() {
             true => Number::Int(1).encode(scalar),
-            false => model.value(&self.a.prover.terms, self.a.symbol_term(symbol)).map(|value| value as i64),
+            false => {
+                model.value(&self.analysis.prover.terms, self.analysis.symbol_term(symbol)).map(|value| value as i64)
+            }
         };
         let scalars: Vec<i64> = kernel.header().scalar_params().map(scalar).collect::<Option<_>>()?;
         let layouts = Launch::new(kernel, &scalars).ok()?.layouts;
@@ -173,8 +178,8 @@ impl Finder<'_, '_> {
             let elements = buffers[root.index()]
                 .get_or_insert_with(|| Elements::zeros(kernel[root].element, layout.extent as usize));
             let indices = place.subscripts.iter().map(|subscript| {
-                let index = self.a.term(subscript.start);
-                model.value(&self.a.prover.terms, index).unwrap_or(0)
+                let index = self.analysis.term(subscript.start);
+                model.value(&self.analysis.prover.terms, index).unwrap_or(0)
             });
             let at = layout.flatten(indices.collect_vec());
             (0..elements.len())
@@ -182,15 +187,15 @@ impl Finder<'_, '_> {
                 .for_each(|at| elements.set(at, value));
         }
         let block = Axis::ALL.map(|axis| {
-            let block = self.a.builtin(Builtin::Block, axis);
-            model.value(&self.a.prover.terms, block).unwrap_or(0) as u32
+            let block = self.analysis.builtin(Builtin::Block, axis);
+            model.value(&self.analysis.prover.terms, block).unwrap_or(0) as u32
         });
         Some(Candidate { scalars, buffers, block: loads.is_empty().then_some(block) })
     }
 
     /// Finds what the prover's view hides, such as an index that passes through shared memory.
     fn try_random(&mut self, random: &mut fastrand::Rng, reach: i64) {
-        let kernel = self.a.kernel;
+        let kernel = self.analysis.kernel;
         let number = |random: &mut fastrand::Rng, scalar: Scalar| {
             let value = match random.u8(..8) {
                 0 => -random.i64(..=reach).rem_euclid(reach),
@@ -219,7 +224,7 @@ impl Finder<'_, '_> {
     }
 
     fn drop_needless_data(&mut self, scalars: &[i64]) {
-        for at in 0..self.a.kernel.header().buffer_params().count() {
+        for at in 0..self.analysis.kernel.header().buffer_params().count() {
             let found = self
                 .best
                 .iter()
@@ -233,7 +238,7 @@ impl Finder<'_, '_> {
 
     /// Runs a launch, and keeps it for each site where it is the best so far. Returns whether there was one.
     fn replay(&mut self, Candidate { scalars, buffers, block }: Candidate) -> bool {
-        let kernel = self.a.kernel;
+        let kernel = self.analysis.kernel;
         let Ok(launch) = Launch::new(kernel, &scalars) else { return false };
         let is_repeat = buffers.iter().all(Option::is_none)
             && !self

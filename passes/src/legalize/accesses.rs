@@ -1,9 +1,10 @@
-//! Writes a [`Plan`] out as a load, an atomic or a store.
+//! Writes a [`VectorPlan`] out as a load, an atomic or a store.
 
 use tileguard_ir::*;
 
-use super::plan::{Plan, Purpose};
-use super::rewriter::{Lets, Rewriter, Scope};
+use super::guards::GuardWriter;
+use crate::edit::{Edit, Lets, Scope, constant};
+use crate::plan::{Purpose, VectorPlan};
 use crate::prover::Context;
 
 /// A value of which lanes can be taken: a name, or a scalar that every lane gets.
@@ -29,72 +30,86 @@ impl Lanes {
     }
 }
 
-impl Rewriter<'_, '_> {
+impl GuardWriter<'_> {
     /// Rewrites a load or an atomic that is not proved.
     pub(super) fn access(&mut self, access: Access, id: PlaceId, values: &[ExprId]) -> ExprId {
         let mut lets = Lets::new();
         let scope = &mut Scope::Expression(&mut lets);
         let place = self.repeatable_place(id, scope);
-        let operand = |&value| Lanes::all(self.repeatable(value, "value", scope), self.a.kernel.type_of(value).lanes);
+        let operand =
+            |&value| Lanes::all(self.repeatable(value, "value", scope), self.analysis.kernel.type_of(value).lanes);
         let values: Vec<Lanes> = values.iter().map(operand).collect();
         let context = self.context_of(id);
-        self.observer.site = name_and_span(self.a.kernel, id);
+        self.observer.site = name_and_span(self.analysis.kernel, id);
         let result = self.read(context, access, &place, &values);
-        lets.into_iter().rfold(result, |body, (symbol, value)| self.a.b.expr(Expr::Let { symbol, value, body }))
+        lets.into_iter()
+            .rfold(result, |body, (symbol, value)| self.analysis.builder.expr(Expr::Let { symbol, value, body }))
     }
 
     /// The safe reading of a load or an atomic whose operands can be repeated.
     pub(super) fn read(&mut self, context: Context, access: Access, place: &Place, values: &[Lanes]) -> ExprId {
-        let lane = self.a.b.lane_type(place);
+        let lane = self.analysis.builder.lane_type(place);
         let plan = self.plan(context, place, if access == Access::Load { Purpose::Load } else { Purpose::Atomic });
         let result = self.write_read(&plan, access, (lane, place.lanes()), values);
         // With no access left, nothing else would say which float type the fill has.
-        let is_only_literals = !self.a.b.any_expr(result, &mut |node| matches!(node, Expr::Access(Access::Load, ..)));
-        if lane.is_float() && is_only_literals { self.a.b.apply(Op::Cast(lane), &[result]) } else { result }
+        let is_only_literals =
+            !self.analysis.builder.any_expr(result, &mut |node| matches!(node, Expr::Access(Access::Load, ..)));
+        if lane.is_float() && is_only_literals {
+            self.analysis.builder.apply(Op::Cast(lane), &[result])
+        } else {
+            result
+        }
     }
 
-    fn write_read(&mut self, plan: &Plan, access: Access, (lane, lanes): (Scalar, u32), values: &[Lanes]) -> ExprId {
+    fn write_read(
+        &mut self,
+        plan: &VectorPlan,
+        access: Access,
+        (lane, lanes): (Scalar, u32),
+        values: &[Lanes],
+    ) -> ExprId {
         match plan {
-            Plan::Whole(place) => {
-                let values: Exprs = values.iter().map(|value| value.take(&mut self.a.b, lanes)).collect();
-                let place = self.a.b.place(place.clone());
-                self.a.b.access(access, place, &values)
+            VectorPlan::Whole(place) => {
+                let values: Exprs = values.iter().map(|value| value.take(&mut self.analysis.builder, lanes)).collect();
+                let place = self.analysis.builder.place(place.clone());
+                self.analysis.builder.access(access, place, &values)
             }
-            Plan::Outside(place) => self.outside(place, true),
-            Plan::Shifted { words, shift } => {
+            VectorPlan::Outside(place) => self.outside(place, true),
+            VectorPlan::Shifted { words, shift } => {
                 let words = self.write_read(words, access, (lane, lanes), values);
-                self.a.b.apply(Op::Lanes(lanes), &[words, *shift])
+                self.analysis.builder.apply(Op::Lanes(lanes), &[words, *shift])
             }
-            Plan::Branch { test, then, otherwise, .. } => {
+            VectorPlan::Branch { test, then, otherwise, .. } => {
                 let then = self.write_read(then, access, (lane, lanes), values);
                 let otherwise = match &**otherwise {
-                    Plan::Outside(place) => self.outside(place, false),
+                    VectorPlan::Outside(place) => self.outside(place, false),
                     plan => self.write_read(plan, access, (lane, lanes), values),
                 };
-                self.a.b.apply(Op::Cond, &[*test, then, otherwise])
+                self.analysis.builder.apply(Op::Cond, &[*test, then, otherwise])
             }
-            Plan::Split { lane: part_lane, parts } => {
+            VectorPlan::Split { lane: part_lane, parts } => {
                 let (mut values, mut results) = (values.to_vec(), Exprs::new());
                 for (bits, part) in parts {
                     let count = bits / part_lane.bits();
                     results.push(self.write_read(part, access, (*part_lane, count), &values));
                     values.iter_mut().for_each(|value| value.first += count);
                 }
-                let joined = if let [only] = results[..] { only } else { self.a.b.apply(Op::Vector, &results) };
+                let joined =
+                    if let [only] = results[..] { only } else { self.analysis.builder.apply(Op::Vector, &results) };
                 self.bitcast(joined, *part_lane, lane)
             }
         }
     }
 
     pub(super) fn bitcast(&mut self, value: ExprId, from: Scalar, to: Scalar) -> ExprId {
-        if from == to { value } else { self.a.b.apply(Op::Bitcast(from, to), &[value]) }
+        if from == to { value } else { self.analysis.builder.apply(Op::Bitcast(from, to), &[value]) }
     }
 
     /// What reading `place` gives when it is outside. Unless `needs_lanes`, a scalar may stand for equal lanes.
     fn outside(&mut self, place: &Place, needs_lanes: bool) -> ExprId {
-        let (lane, element) = (self.a.b.lane_type(place), self.a.b[place.buffer].element);
-        let fill = self.a.b[place.buffer].fill_value();
-        let b = &mut self.a.b;
+        let (lane, element) = (self.analysis.builder.lane_type(place), self.analysis.builder[place.buffer].element);
+        let fill = self.analysis.builder[place.buffer].fill_value();
+        let b = &mut self.analysis.builder;
         let value = match place.run.filter(|_| lane.bits() < element.bits() && fill != 0) {
             Some(run) => {
                 let parts = (0..place.lanes()).map(|at| {
@@ -123,49 +138,50 @@ impl Rewriter<'_, '_> {
 
     /// Rewrites a store that is not proved.
     pub(super) fn store(&mut self, id: PlaceId, value: ExprId) {
-        let (kernel, site) = (self.a.kernel, name_and_span(self.a.kernel, id));
+        let (kernel, site) = (self.analysis.kernel, name_and_span(self.analysis.kernel, id));
         let place = self.repeatable_place(id, &mut Scope::Statement);
         let context = self.context_of(id);
         let plan = self.plan(context, &place, Purpose::Store);
         // A value that only loads need not be evaluated for a dropped store, and the guard may cover its loads too.
-        if let Plan::Branch { test, facts, then, otherwise } = &plan
-            && let (Plan::Whole(_), Plan::Outside(_)) = (&**then, &**otherwise)
+        if let VectorPlan::Branch { test, facts, then, otherwise } = &plan
+            && let (VectorPlan::Whole(_), VectorPlan::Outside(_)) = (&**then, &**otherwise)
             && !kernel.has_effects(value)
-            && !self.observer.is_active()
+            && !self.policy.options.is_watching()
         {
-            self.enclosing = facts.tests.iter().map(|condition| condition.goal).collect();
+            self.enclosing = facts.conditions.iter().map(|condition| condition.goal).collect();
             let guarded = |this: &mut Self| {
-                let (place, value) = (this.a.b.places.push(place, site.1), this.expr(value));
-                this.a.b.push(StmtKind::Store(place, value));
+                let (place, value) = (this.analysis.builder.places.push(place, site.1), this.expr(value));
+                this.analysis.builder.push(StmtKind::Store(place, value));
             };
             self.branch(*test, guarded, |_| {});
             return self.enclosing.clear();
         }
         let lanes = Lanes::all(self.repeatable(value, "value", &mut Scope::Statement), kernel.type_of(value).lanes);
-        self.a.b.span = site.1;
+        self.analysis.builder.span = site.1;
         self.observer.site = site;
         self.write_store(&plan, (kernel.lane_type(&place), place.lanes()), lanes);
     }
 
-    pub(super) fn write_store(&mut self, plan: &Plan, (lane, lanes): (Scalar, u32), mut value: Lanes) {
+    pub(super) fn write_store(&mut self, plan: &VectorPlan, (lane, lanes): (Scalar, u32), mut value: Lanes) {
         match plan {
-            Plan::Whole(place) => {
-                let (place, value) = (self.a.b.place(place.clone()), value.take(&mut self.a.b, lanes));
-                self.a.b.push(StmtKind::Store(place, value));
+            VectorPlan::Whole(place) => {
+                let (place, value) =
+                    (self.analysis.builder.place(place.clone()), value.take(&mut self.analysis.builder, lanes));
+                self.analysis.builder.push(StmtKind::Store(place, value));
             }
-            Plan::Outside(place) => self.drop_write(place),
-            Plan::Shifted { .. } => unreachable!("only a load is shifted"),
-            Plan::Branch { test, then, otherwise, .. } => {
+            VectorPlan::Outside(place) => self.drop_write(place),
+            VectorPlan::Shifted { .. } => unreachable!("only a load is shifted"),
+            VectorPlan::Branch { test, then, otherwise, .. } => {
                 self.branch(
                     *test,
                     |this| this.write_store(then, (lane, lanes), value),
                     |this| this.write_store(otherwise, (lane, lanes), value),
                 );
             }
-            Plan::Split { lane: part_lane, parts } => {
+            VectorPlan::Split { lane: part_lane, parts } => {
                 if *part_lane != lane {
-                    let own = value.take(&mut self.a.b, lanes);
-                    let own = if value.total == 1 { broadcast(&mut self.a.b, own, lanes) } else { own };
+                    let own = value.take(&mut self.analysis.builder, lanes);
+                    let own = if value.total == 1 { broadcast(&mut self.analysis.builder, own, lanes) } else { own };
                     let raw = self.bitcast(own, lane, *part_lane);
                     let raw = self.name(raw, Kind::Int, "bits", &mut Scope::Statement);
                     value = Lanes::all(raw, lanes * lane.bits() / part_lane.bits());
@@ -180,7 +196,7 @@ impl Rewriter<'_, '_> {
     }
 
     pub(super) fn drop_write(&mut self, place: &Place) {
-        if let Some(effect) = self.observer.on_outside(&mut self.a.b, place) {
+        if let Some(effect) = self.observer.on_outside(&mut self.analysis.builder, place) {
             self.perform(effect);
         }
     }
@@ -188,18 +204,6 @@ impl Rewriter<'_, '_> {
 
 pub(super) fn name_and_span(kernel: &Kernel, place: PlaceId) -> (Name, Span) {
     (kernel[kernel[place].buffer].name.clone(), kernel.places.span(place))
-}
-
-/// A literal with these bits.
-pub(super) fn constant(b: &mut Builder, bits: i64, scalar: Scalar) -> ExprId {
-    match Number::decode(bits, scalar) {
-        Number::Int(value) => b.int(value),
-        Number::Float(value) if value.is_nan() => {
-            let bits = b.int(bits);
-            b.apply(Op::Bitcast(Scalar::raw(scalar.bits()), scalar), &[bits])
-        }
-        Number::Float(value) => b.expr(Expr::Float(value)),
-    }
 }
 
 pub(super) fn broadcast(b: &mut Builder, scalar: ExprId, lanes: u32) -> ExprId {

@@ -1,49 +1,23 @@
-//! Rewrites a kernel until a fresh analysis proves every site of it.
+//! Rewrites a kernel of the IR until a fresh analysis proves every site of it.
 
-mod absent;
 mod accesses;
+mod guards;
 mod observe;
-mod plan;
-mod rewriter;
-mod tiles;
 mod transfers;
-mod version;
 
-use std::borrow::Cow;
 use std::ops::Deref;
 
 pub use observe::{Dropped, Drops};
 use tileguard_ir::*;
 
+use crate::access::{Footprint, analyze, verdicts};
 use crate::analysis::{Analysis, Site, Usage};
+use crate::driver::{Round, drive, not_proved};
+use crate::edit::{Edit, Names, as_internal};
+use crate::plan::{Options, OutOfBounds};
 use crate::prover::{Budget, Term};
-use observe::Observer;
-use rewriter::Rewriter;
-
-/// After so many rounds, guards spell out every condition that takes a search to prove. Such guards are accepted
-/// with no search, so the rounds end.
-const SEARCHING_ROUNDS: usize = 3;
-const MAX_ROUNDS: usize = 15;
-
-/// What becomes of an element that is outside its buffer.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase")]
-pub enum OutOfBounds {
-    /// It reads as the fill, and a write to it is dropped.
-    #[default]
-    Fill,
-    /// It stops the kernel, unless its buffer declares a fill.
-    Trap,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Options {
-    pub out_of_bounds: OutOfBounds,
-    /// Makes the guards count what they drop, in a last parameter. See [`Drops`].
-    pub count_drops: bool,
-    /// Guards each element by itself, with no fast path. This is a baseline for benchmarks.
-    pub each_element: bool,
-}
+use crate::{absent, tiles, version};
+use guards::GuardWriter;
 
 /// A kernel of which every site is proved. Only [`legalize`] makes one.
 #[derive(Clone, Debug)]
@@ -76,87 +50,97 @@ pub struct Legalized {
 
 /// Rewrites each access that is not proved. A kernel that has none comes back unchanged.
 pub fn legalize(kernel: &Kernel, options: Options) -> Result<Legalized> {
-    let mut observer = Observer::new(options);
-    let (mut current, mut always_outside, mut false_assumes) = (Cow::Borrowed(kernel), Vec::new(), Vec::new());
-    let (mut guard_rounds, mut may_version) = (0, !observer.wants_elements());
-    for round in 0..MAX_ROUNDS {
-        let mut analysis = Analysis::new(&current);
-        let verdicts = analysis.verdicts()?;
-        let open: Vec<Site> =
-            analysis.sites.iter().zip(verdicts).filter(|(_, is_proved)| !is_proved).map(|(site, _)| *site).collect();
-        if round == 0 {
+    let (mut current, mut always_outside, mut false_assumes, mut drops) =
+        (kernel.clone(), Vec::new(), Vec::new(), None);
+    let (mut is_first_round, mut may_version) = (true, !options.wants_elements());
+    let proved = drive(options, |policy| {
+        let kernel = current.clone();
+        let mut analysis = analyze(&kernel);
+        let judged = verdicts(&mut analysis)?.into_iter().zip(&analysis.sites);
+        let open: Vec<Site> = judged.filter(|(is_proved, _)| !is_proved).map(|(_, site)| *site).collect();
+        if std::mem::take(&mut is_first_round) {
             false_assumes = analysis.false_assumes();
+            always_outside
+                .extend(open.iter().filter(|&&site| is_always_outside(&mut analysis, site)).map(|site| site.place));
+            // A trap stops the kernel at the very read that would give an absent index.
+            if !open.is_empty()
+                && options.out_of_bounds == OutOfBounds::Fill
+                && let Some(guarded) = absent::guard_writes(&kernel, &open, options.count_drops)?
+            {
+                current = guarded;
+                return Ok(Round::Prepared);
+            }
         }
         if open.is_empty() {
-            return Ok(Legalized {
-                kernel: Proved(current.into_owned()),
-                always_outside,
-                false_assumes,
-                drops: observer.into_drops(),
-            });
+            return Ok(Round::Done(Proved(kernel.clone())));
         }
-        if round == 0 {
-            always_outside.extend(open.iter().filter(|&&site| analysis.is_always_outside(site)).map(|site| site.place));
-            // A trap stops the kernel at the very read that would give an absent index.
-            if options.out_of_bounds == OutOfBounds::Fill
-                && let Some(guarded) = absent::guard_writes(kernel, &open, options.count_drops)?
-            {
-                current = Cow::Owned(guarded);
-                continue;
-            }
-        }
-        let versioned = std::mem::take(&mut may_version).then(|| version::version(&mut analysis, &open)).flatten();
-        let rewritten = if let Some(versioned) = versioned {
-            versioned
-        } else if open
-            .iter()
-            .any(|site| matches!(site.usage, Usage::TileSource | Usage::TileDestination | Usage::Matrix))
+        if let Some(versioned) =
+            std::mem::take(&mut may_version).then(|| version::version(&mut analysis, &open)).flatten()
         {
-            tiles::lower(analysis, &open, &mut observer)
-        } else {
-            guard_rounds += 1;
-            Rewriter::new(analysis, &open, &mut observer, guard_rounds > SEARCHING_ROUNDS).run()
-        };
-        current = Cow::Owned(rewritten.map_err(as_internal)?);
-    }
-    Err(Error::Internal { span: kernel.header().span, message: "the rewritten kernel is not proved".into() })
-}
-
-fn as_internal(error: Error) -> Error {
-    match error {
-        Error::Invalid { span, message, .. } => {
-            Error::Internal { span, message: format!("a rewrite is invalid: {message}") }
+            current = versioned.map_err(as_internal)?;
+            return Ok(Round::Prepared);
         }
-        other => other,
-    }
+        if open.iter().any(|site| matches!(site.usage, Usage::TileSource | Usage::TileDestination | Usage::Matrix)) {
+            current = tiles::lower(analysis, &open, policy.options)?;
+            return Ok(Round::Prepared);
+        }
+        let mut writer = GuardWriter::new(analysis, &open, policy);
+        writer.block(kernel.body());
+        drops = drops.take().or(writer.observer.finish(&mut writer.analysis.builder));
+        current = writer.analysis.builder.finish().map_err(as_internal)?;
+        Ok(Round::Guarded)
+    })?;
+    Ok(Legalized {
+        kernel: proved.ok_or_else(|| not_proved(kernel.header().span))?,
+        always_outside,
+        false_assumes,
+        drops,
+    })
 }
 
-/// The kernel with `copy`, `scan` and `reduce` turned into thread code, and with `wgmma` too unless `keeps_wgmma`.
-/// `None` if it has none of them. The result is not legalized.
-pub fn lower_tiles(kernel: &Kernel, keeps_wgmma: bool) -> Result<Option<Kernel>> {
-    let is_lowered =
-        |kind: &StmtKind| matches!(kind, StmtKind::Tile(_)) || (!keeps_wgmma && matches!(kind, StmtKind::Wgmma(_)));
-    if !any_stmt(kernel.body(), &mut |stmt| is_lowered(&stmt.kind)) {
-        return Ok(None);
+impl<'k> Edit<'k> for GuardWriter<'k> {
+    fn analysis(&mut self) -> &mut Analysis<'k> {
+        &mut self.analysis
     }
-    let analysis = Analysis::new(kernel);
-    let matrices: Vec<Site> =
-        analysis.sites.iter().copied().filter(|site| !keeps_wgmma && site.usage == Usage::Matrix).collect();
-    tiles::lower(analysis, &matrices, &mut Observer::new(Options::default())).map(Some).map_err(as_internal)
-}
 
-impl Analysis<'_> {
-    /// Whether an element of the site is outside each time that it is reached.
-    fn is_always_outside(&mut self, site: Site) -> bool {
-        let mut context = site.context;
-        if let Usage::TransferSource(transfer) = site.usage {
-            if transfer.take.is_some() {
-                return false;
+    fn names(&mut self) -> &mut Names {
+        &mut self.names
+    }
+
+    fn replace_stmt(&mut self, stmt: &Stmt) -> bool {
+        match &stmt.kind {
+            StmtKind::Store(place, value) if self.is_open(*place) => self.store(*place, *value),
+            StmtKind::Transfer(copy) if self.is_open(copy.destination) || self.is_open(copy.source) => {
+                self.transfer(copy)
             }
-            context = transfer.zero_unless.map_or(context, |live| self.assume(context, live));
+            _ => return false,
         }
-        let bounds = self.bounds(&self.kernel[site.place], None);
-        let inside = self.prover.terms.all(bounds.iter().map(|condition| condition.goal));
-        self.prover.refutes(context, inside, Budget::SMALL) && !self.prover.proves(context, Term::FALSE, Budget::SMALL)
+        true
     }
+
+    fn replace_expr(&mut self, expr: ExprId) -> Option<ExprId> {
+        let kernel = self.analysis.kernel;
+        let Expr::Access(access, place, values) = &kernel[expr] else { return None };
+        self.is_open(*place).then(|| {
+            let span = std::mem::replace(&mut self.analysis.builder.span, kernel.places.span(*place));
+            let rewritten = deep(|| self.access(*access, *place, values));
+            self.analysis.builder.span = span;
+            rewritten
+        })
+    }
+}
+
+/// Whether an element of the site is outside each time that it is reached.
+fn is_always_outside(analysis: &mut Analysis, site: Site) -> bool {
+    let (mut context, kernel) = (site.context, analysis.kernel);
+    if let Usage::TransferSource(transfer) = site.usage {
+        if transfer.take.is_some() {
+            return false;
+        }
+        context = transfer.zero_unless.map_or(context, |live| analysis.assume(context, live));
+    }
+    let bounds = Footprint::of(analysis).bounds(&kernel[site.place], None);
+    let inside = analysis.prover.terms.all(bounds.iter().map(|condition| condition.goal));
+    analysis.prover.refutes(context, inside, Budget::SMALL)
+        && !analysis.prover.proves(context, Term::FALSE, Budget::SMALL)
 }

@@ -2,7 +2,7 @@
 
 use tileguard_ir::*;
 
-use super::{Options, OutOfBounds};
+use crate::plan::{Options, Outside};
 
 /// A row of the counts holds a count, then one element's subscripts.
 const ROW: usize = 2 + limits::RANK as usize;
@@ -50,7 +50,7 @@ impl Drops {
 }
 
 pub(super) struct Observer {
-    pub options: Options,
+    options: Options,
     drops: Drops,
     counters: Option<BufferId>,
     /// The buffer and the place of the site that is being rewritten.
@@ -62,34 +62,13 @@ impl Observer {
         Self { options, drops: Drops::default(), counters: None, site: Default::default() }
     }
 
-    pub fn counts(&self) -> bool {
-        self.options.count_drops
-    }
-
-    pub fn is_active(&self) -> bool {
-        self.counts() || self.options.out_of_bounds == OutOfBounds::Trap
-    }
-
-    /// Whether every element must come to a guard of its own.
-    pub fn wants_elements(&self) -> bool {
-        self.is_active() || self.options.each_element
-    }
-
-    pub fn traps(&self, pool: &Pool, place: &Place) -> bool {
-        self.options.out_of_bounds == OutOfBounds::Trap && pool[place.buffer].fill.is_none()
-    }
-
-    /// Whether something has to happen when an element of `place` is outside.
-    pub fn watches(&self, pool: &Pool, place: &Place) -> bool {
-        self.counts() || self.traps(pool, place)
-    }
-
     /// An expression to evaluate where `place` is outside.
     pub fn on_outside(&mut self, b: &mut Builder, place: &Place) -> Option<ExprId> {
-        if self.traps(b, place) {
-            return Some(b.apply(Op::Trap, &[]));
+        match self.options.outside(b[place.buffer].fill.is_some()) {
+            Outside::Ignore => None,
+            Outside::Trap => Some(b.apply(Op::Trap, &[])),
+            Outside::Count => Some(self.count(b, place)),
         }
-        self.counts().then(|| self.count(b, place))
     }
 
     fn count(&mut self, b: &mut Builder, place: &Place) -> ExprId {
@@ -118,17 +97,10 @@ impl Observer {
         b.apply(Op::Cond, &[is_first, record, zero])
     }
 
-    /// Ends a round. The guards of later rounds only repeat what is known, and never drop anything.
-    pub fn finish(&mut self, b: &mut Builder) {
-        if let Some(counters) = self.counters.take() {
-            let len = b.int((self.drops.sites.len() * ROW) as i64);
-            b.buffers[counters].dims.push(len);
-        }
-        self.options = Options::default();
-    }
-
-    /// `None` if no guard counts.
-    pub fn into_drops(self) -> Option<Drops> {
-        (!self.drops.sites.is_empty()).then_some(self.drops)
+    /// Gives the counters their size. `None` if no guard counts.
+    pub fn finish(self, b: &mut Builder) -> Option<Drops> {
+        let (counters, len) = (self.counters?, b.int((self.drops.sites.len() * ROW) as i64));
+        b.buffers[counters].dims.push(len);
+        Some(self.drops)
     }
 }

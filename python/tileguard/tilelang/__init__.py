@@ -10,22 +10,24 @@ require_version("TileLang", tilelang.__version__, ("0.1.16",))
 
 from tilelang import tvm
 
-from ..report import Report, Site, Unanalyzed, site_of
+from ..report import OnOob, Report, Site, Unanalyzed, require_policy
+from ._dropped import dropped
+from ._functions import tir_of
 from ._install import install, uninstall
 from ._legalize import LegalizeSafeMemoryAccess, legalize_function
 from ._lowering import stages_of
-from ._regions import RegionReader
-from ._statements import Reader, read
 
-__all__ = ["LegalizeSafeMemoryAccess", "check", "install", "legalize", "uninstall"]
+__all__ = ["LegalizeSafeMemoryAccess", "check", "dropped", "install", "legalize", "uninstall"]
 
 
-def legalize(module: Any) -> Any:
+def legalize(module: Any, *, on_oob: OnOob = "fill") -> Any:
     """A new `IRModule`, in which each access that was not proved is guarded.
 
     It takes one as the pass gets it: after `LowerTileOp`, and before `FlattenBuffer`.
     """
-    return tvm.tirx.transform.prim_func_pass(lambda function, *_: legalize_function(function), opt_level=0)(module)
+    require_policy(on_oob)
+    run = tvm.tirx.transform.prim_func_pass(lambda function, *_: legalize_function(function, on_oob), opt_level=0)
+    return run(module)
 
 
 def check(kernel: Any, /, *arguments: Any, target: Any = None, **named: Any) -> Report:
@@ -33,21 +35,12 @@ def check(kernel: Any, /, *arguments: Any, target: Any = None, **named: Any) -> 
 
     That is a `PrimFunc`, an `IRModule`, a compiled kernel, or a `@tilelang.jit` function with the arguments of a call.
     """
-    sites, unanalyzed = list[Site](), list[Unanalyzed]()
+    sites, unanalyzed, suggestions = list[Site](), list[Unanalyzed](), list[str | None]()
     for function, tiles in stages_of(kernel, arguments, named, target):
-        if tiles is not None:
-            # What may only be outside is clipped, and so does no harm to memory.
-            sites += (it for it in _sites(read(tiles, RegionReader)[0], only="region") if it.verdict == "unsafe")
-        reader, _ = read(function)
-        sites += _sites(reader)
-        unanalyzed += reader.unanalyzed
-    return Report(tuple(sites), tuple(unanalyzed))
-
-
-def _sites(reader: Reader, only: str | None = None) -> list[Site]:
-    return [
-        site_of(finding, side.name, side.verb, access.place, side.describe)
-        for access, findings in zip(reader.accesses, reader.program.findings())
-        for side, finding in zip(access.sides, findings)
-        if only in (None, access.kind)
-    ]
+        reports = [tir_of(tiles, "tiles").report()] if tiles is not None else []
+        for report in [*reports, tir_of(function, "loops").report()]:
+            sites += report.sites
+            unanalyzed += report.unanalyzed
+            suggestions += [report.suggest] if any(site.verdict != "proved" for site in report.sites) else []
+    suggest = " && ".join(filter(None, suggestions)) if all(suggestions) else None
+    return Report(tuple(sites), tuple(unanalyzed), suggest=suggest or None)

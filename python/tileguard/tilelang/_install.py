@@ -4,7 +4,7 @@ import hashlib
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,9 @@ from tilelang.cache.kernel_cache import KernelCache
 from tilelang.jit import JITImpl, JITKernel
 
 from .. import _native
-from . import _later_passes
-from ._buffers import ALIGNMENTS
+from ..report import OnOob, require_policy
+from . import _device, _later_passes
+from ._functions import ALIGNMENTS
 from ._launch import checked
 from ._legalize import LegalizeSafeMemoryAccess, is_switched_off
 
@@ -25,26 +26,32 @@ _JIT: Any = sys.modules["tilelang.jit"]
 _OWN_KEY, _OWN_TUNING_KEY = KernelCache._get_base_key, AutoTuner.generate_cache_key
 _OWN_WORKER, _OWN_SET_ADAPTER = _JIT._compile_in_process, JITKernel._set_adapter
 _undo = ExitStack()
+_policy: list[OnOob] = []
+"""What `install` was given, while it is in force."""
 
 
-def install() -> None:
+def install(*, on_oob: OnOob = "fill") -> None:
     """Makes every kernel that TileLang lowers, or takes from a cache, from now on go through tileguard."""
+    require_policy(on_oob)
     uninstall()
+    _policy.append(on_oob)
+    _undo.callback(_policy.clear)
     for owner, name, ours in [
-        (tilelang.transform, "LegalizeSafeMemoryAccess", LegalizeSafeMemoryAccess),
-        (tilelang.transform, "LoopUnswitching", _later_passes.LoopUnswitching),
+        (tilelang.transform, "LegalizeSafeMemoryAccess", partial(LegalizeSafeMemoryAccess, on_oob)),
+        (tilelang.transform, "SplitHostDevice", _device.SplitHostDevice),
+        (_device.LOWER, "_prepare_device_codegen_mod", _device.prepare_device_code),
         (tvm.s_tir.transform, "HoistIfThenElse", _later_passes.HoistIfThenElse),
         (tilelang.cuda.transform, "LowerLDGSTG", _later_passes.LowerLDGSTG),
-        (KernelCache, "_get_base_key", staticmethod(lambda: {**_OWN_KEY(), "tileguard": _fingerprint()})),
+        (KernelCache, "_get_base_key", staticmethod(lambda: {**_OWN_KEY(), "tileguard": _fingerprint(on_oob)})),
         (AutoTuner, "generate_cache_key", _tuning_key),
-        (_JIT, "_compile_in_process", _compile_in_process),
+        (_JIT, "_compile_in_process", partial(_compile_in_process, on_oob)),
         (JITKernel, "_set_adapter", _set_adapter),
     ]:
         _undo.callback(setattr, owner, name, vars(owner)[name])
         setattr(owner, name, ours)
     for owner, name in [(JITImpl, "_kernel_cache"), (JITImpl, "_call_form_cache"), (AutoTuneImpl, "_tuner_cache")]:
         _undo.callback(delattr, owner, name)
-        setattr(owner, name, _second_cache(name))
+        setattr(owner, name, _second_cache(name, on_oob))
 
 
 def uninstall() -> None:
@@ -52,29 +59,30 @@ def uninstall() -> None:
 
 
 @contextmanager
-def _installed() -> Iterator[None]:
+def installed(on_oob: OnOob) -> Iterator[None]:
+    """Afterwards all is as it was."""
     with ExitStack() as stack:
-        if JITKernel._set_adapter is not _set_adapter:
-            install()
-            stack.callback(uninstall)
+        if _policy != [on_oob]:
+            stack.callback(partial(install, on_oob=_policy[0]) if _policy else uninstall)
+            install(on_oob=on_oob)
         yield
 
 
 @cache
-def _fingerprint() -> str:
+def _fingerprint(on_oob: OnOob) -> str:
     """Keeps TileLang's caches from handing back kernels that its own pass made, or another build of this one."""
     files = [Path(_native.__file__), *sorted(Path(__file__).parent.glob("*.py"))]
-    return hashlib.sha256(b"".join(it.read_bytes() for it in files)).hexdigest()
+    return hashlib.sha256(b"".join([on_oob.encode(), *(file.read_bytes() for file in files)])).hexdigest()
 
 
 def _tuning_key(tuner: Any, *arguments: Any, **named: Any) -> str | None:
     key = _OWN_TUNING_KEY(tuner, *arguments, **named)
-    return None if key is None else hashlib.sha256(f"{key} {_fingerprint()}".encode()).hexdigest()
+    return None if key is None else hashlib.sha256(f"{key} {_fingerprint(*_policy)}".encode()).hexdigest()
 
 
-def _second_cache(name: str) -> property:
+def _second_cache(name: str, on_oob: OnOob) -> property:
     """Stands in front of the kernels that a decorated function remembers, which stay for after `uninstall`."""
-    ours = f"_tileguard{name}"
+    ours = f"_tileguard_{on_oob}{name}"
 
     def get(holder: Any) -> Any:
         fields = vars(holder)
@@ -83,9 +91,9 @@ def _second_cache(name: str) -> property:
     return property(get, lambda holder, empty: vars(holder).update({name: type(empty)(), ours: empty}))
 
 
-def _compile_in_process(*arguments: Any) -> Any:
+def _compile_in_process(on_oob: OnOob, *arguments: Any) -> Any:
     """A worker is a new interpreter, which imports this module to find this function."""
-    with _installed():
+    with installed(on_oob):
         return _OWN_WORKER(*arguments)
 
 
@@ -94,4 +102,4 @@ def _set_adapter(kernel: Any, adapter: Any) -> None:
     function = kernel.prim_func
     is_for_any_launch = isinstance(function, tvm.tirx.PrimFunc) and ALIGNMENTS not in (function.attrs or {})
     if is_for_any_launch and not is_switched_off(kernel.pass_configs or {}):
-        kernel.torch_function = adapter.func = checked(kernel, _installed)
+        kernel.torch_function = adapter.func = checked(kernel, partial(installed, *_policy))

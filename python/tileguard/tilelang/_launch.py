@@ -8,11 +8,15 @@ from typing import Any
 
 import tilelang
 import torch
+from tilelang import tvm
+from tilelang.jit import JITKernel
 from torch.utils.dlpack import from_dlpack
 
+from .._native import widest_vector_bytes
 from ..errors import Error
-from ._amounts import INT32, range_of, tir
-from ._buffers import ALIGNMENTS, OVERLAPPING, widest_vector
+from ._functions import ALIGNMENTS, COUNTS, OVERLAPPING, capability_of
+
+INT32_MAX = 2**31 - 1
 
 
 def _as_tensor(argument: Any) -> Any:
@@ -35,14 +39,25 @@ def _bytes(tensor: Any) -> int:
 
 
 def _narrow_axes(amounts: Any) -> list[int]:
-    return [at for at, it in enumerate(amounts) if not isinstance(it, tir.IntImm) and it.dtype == "int32"]
+    return [at for at, it in enumerate(amounts) if not isinstance(it, tvm.tirx.IntImm) and it.dtype == "int32"]
 
 
 def _refuse_cut_sizes(buffer: Any, tensor: Any) -> None:
     """TileLang would pass on their low 32 bits."""
     for declared, found in ((buffer.shape, tensor.shape), (buffer.strides, tensor.stride())):
-        if large := [found[at] for at in _narrow_axes(declared) if at < len(found) and found[at] > INT32[1]]:
+        if large := [found[at] for at in _narrow_axes(declared) if at < len(found) and found[at] > INT32_MAX]:
             raise Error(f"`{buffer.name}` has a size or a stride of {large[0]}: declare that one as `int64`")
+
+
+def rebuilt(kernel: Any, function: Any) -> Any:
+    """`function`, compiled with the options of `kernel`."""
+    names = ("execution_backend", "target", "target_host", "pass_configs", "compile_flags")
+    options = {name: getattr(kernel, name) for name in names}
+    # These two are merged into the options already, and would count twice.
+    plain = function.without_attr("tilelang_out_idx").without_attr("tilelang_compile_flags")
+    # Only the pass can say what the counts are of, so such a build is not taken from a cache.
+    build = JITKernel if COUNTS in function.attrs else tilelang.compile
+    return build(plain, out_idx=list(kernel.adapter.result_idx) or None, **options)
 
 
 def checked(kernel: Any, installed: Callable[[], AbstractContextManager[None]]) -> Callable[..., Any]:
@@ -53,22 +68,15 @@ def checked(kernel: Any, installed: Callable[[], AbstractContextManager[None]]) 
     buffers = {at: function.buffer_map[it] for at in inputs if (it := function.params[at]) in function.buffer_map}
     positions = {at: inputs.index(at) for at in buffers}
     # A proof follows only integers through memory.
-    pairs = [(a, b) for a, b in product(buffers, buffers) if a != b and range_of(str(buffers[a].dtype))]
+    pairs = [(a, b) for a, b in product(buffers, buffers) if a != b and str(buffers[a].dtype).startswith(("int", "uint", "bool"))]
     dynamic = {at for at, it in buffers.items() if _narrow_axes([*it.shape, *it.strides])}
     measured = dynamic.union(*pairs)
-    widest, count = widest_vector(kernel.target) // 8, len(function.params)
-    options = {
-        name: getattr(kernel, name)
-        for name in ("execution_backend", "target", "target_host", "pass_configs", "compile_flags")
-    }
+    widest, count = widest_vector_bytes(capability_of(kernel.target)), len(function.params)
 
     @cache
     def build_for(alignments: tuple[int, ...], overlapping: tuple[int, ...]) -> Any:
-        # These two are merged into the options already, and would count twice.
-        plain = function.without_attr("tilelang_out_idx").without_attr("tilelang_compile_flags")
-        marked = plain.with_attr({ALIGNMENTS: alignments, OVERLAPPING: overlapping})
         with installed():
-            return tilelang.compile(marked, out_idx=list(outputs) or None, **options)
+            return rebuilt(kernel, function.with_attr({ALIGNMENTS: alignments, OVERLAPPING: overlapping}))
 
     def run(*arguments: Any, **named: Any) -> Any:
         if len(arguments) < len(inputs):
@@ -80,7 +88,7 @@ def checked(kernel: Any, installed: Callable[[], AbstractContextManager[None]]) 
             bits |= start
             if at in measured:
                 ends[at] = start + _bytes(tensor)
-                if at in dynamic and ends[at] - start > INT32[1]:
+                if at in dynamic and ends[at] - start > INT32_MAX:
                     _refuse_cut_sizes(buffers[at], tensor)
         overlapping = {at for a, b in pairs if starts[a] < ends[b] and starts[b] < ends[a] for at in (a, b)}
         if not overlapping and not bits % widest:

@@ -10,6 +10,7 @@ from tilelang.jit import JITImpl, JITKernel
 from tilelang.transform.pass_config import normalize_pass_configs
 
 from ..errors import Error
+from ._functions import functions_of
 
 PASS = "LegalizeSafeMemoryAccess"
 TARGET_WITHOUT_A_GPU = {"kind": "cuda", "arch": "sm_80"}
@@ -45,12 +46,7 @@ def stages_of(kernel: Any, arguments: tuple[Any, ...], named: dict[str, Any], ta
     kernel = kernel.prim_func if isinstance(kernel, JITKernel) else kernel
     if not isinstance(kernel, tvm.IRModule | tvm.tirx.PrimFunc):
         raise TypeError(f"`check` takes a kernel of TileLang, and got a {type(kernel).__name__}")
-    return [_lowered(it, target, config) if _is_as_written(it) else Stages(it) for it in _functions(kernel)]
-
-
-def _functions(holder: Any) -> list[Any]:
-    found = holder.functions.values() if isinstance(holder, tvm.IRModule) else [holder]
-    return [it for it in found if isinstance(it, tvm.tirx.PrimFunc)]
+    return [_lowered(it, target, config) if _is_as_written(it) else Stages(it) for it in functions_of(kernel)]
 
 
 def _is_as_written(function: Any) -> bool:
@@ -75,7 +71,7 @@ def _lowered(function: Any, target: Any, config: dict[str, Any]) -> Stages:
     if PASS not in modules:
         raise Error(f"TileLang's pipeline for {chosen.kind.name} has no `{PASS}`")
     tiles = next(it for name, it in modules.items() if name.endswith("LowerTileOp"))
-    return Stages(*_functions(modules[PASS]), *_functions(tiles))
+    return Stages(*functions_of(modules[PASS]), *functions_of(tiles))
 
 
 def _target(wanted: Any) -> Any:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from triton import knobs, language
 from triton._C.libtriton import ir
@@ -12,10 +12,6 @@ from triton.runtime.jit import JITCallable, MockTensor, create_function_from_sig
 
 from .. import _native
 from ..errors import Error
-
-if TYPE_CHECKING:
-    from .._native import Known
-
 
 # A target, its back end, and the function that specializes a kernel's arguments for it.
 Compiler = tuple[Any, Any, Any]
@@ -66,9 +62,7 @@ def read_ttir(source: Any, target: Any, options: Any, context: Any) -> _native.T
     stages: dict[str, Callable[..., Any]] = {}
     backend.add_stages(stages, options, Language.TRITON)
     functions = backend.get_codegen_implementation(options)
-    module = stages["ttir"](
-        ASTSource.make_ir(source, target, options, functions, backend.get_module_map(), context), {}
-    )
+    module = stages["ttir"](source.make_ir(target, options, functions, backend.get_module_map(), context), {})
     # An attribute of no dialect makes the module invalid, and MLIR prints an invalid module in the generic form.
     module.set_attr("generic", ir.builder(context).get_unit_attr())
     return _native.Ttir(str(module))
@@ -92,7 +86,8 @@ class Analysis:
         arguments: tuple[Any, ...],
         named: dict[str, Any],
         cache: "dict[str, Analysis]",
-    ) -> "tuple[Analysis, Known]":
+    ) -> "tuple[Analysis, list[int | None], list[int | None]]":
+        """Also gives each argument's value or span, and the sizes of the grid."""
         target, backend, binder = compiler
         named = {**named, "debug": named.get("debug", kernel.debug) or knobs.runtime.debug}
         bound, specialization, extra = binder(*arguments, **named)
@@ -103,16 +98,14 @@ class Analysis:
             context = ir.context()
             ir.load_dialects(context)
             backend.load_dialects(context)
-            ttir = read_ttir(ASTSource(kernel, signature, constants), target, options, context)
+            ttir = read_ttir(getattr(kernel, "source_class", ASTSource)(kernel, signature, constants), target, options, context)
             names = [name for name, kind in signature.items() if kind != "constexpr"]
             if len(names) != ttir.argument_count or not all(isinstance(kind, str) for kind in signature.values()):
                 raise Error(f"`{kernel.__name__}` takes a tuple or a tensor descriptor, which tileguard cannot follow")
             cache[key] = Analysis(ttir, names, [_pointee_bits(signature[name]) for name in names])
         sizes = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
-        return cache[key], (
-            [_known(bound[name], bits) for name, bits in zip(cache[key].names, cache[key].pointee_bits)],
-            sizes,
-        )
+        values = [_known(bound[name], bits) for name, bits in zip(cache[key].names, cache[key].pointee_bits)]
+        return cache[key], values, sizes
 
 
 def _pointee_bits(kind: str) -> int | None:

@@ -19,12 +19,12 @@ class Launch:
     """The kernel that serves one key, and its hidden arguments."""
 
     kernel: Any
-    spans: dict[str, int]
+    hidden: dict[str, Any]
     compiled: Any = None
     start: Callable[..., None] | None = None
 
     def run(self, grid: Any, warmup: bool, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        compiled = self.kernel.run(*arguments, grid=grid, warmup=warmup, **named, **self.spans)
+        compiled = self.kernel.run(*arguments, grid=grid, warmup=warmup, **named, **self.hidden)
         # The key holds all that Triton specializes on for CUDA, so its own look-up need not be paid for again.
         is_settled = not warmup and isinstance(compiled, CompiledKernel) and not self.kernel.used_global_vals
         if is_settled and compiled.metadata.target.backend == "cuda":
@@ -78,7 +78,7 @@ def _find(_grid, _warmup, _arguments, _named, /, {declared}**_options):
         _launch = _choose(_key, _grid, _arguments, _named)
     if _launch.start is None or _warmup or _hooks:
         return _launch.run(_grid, _warmup, _arguments, _named)
-    _launch.start({"".join(f"{param.name}, " for param in params)}*_launch.spans.values())
+    _launch.start({"".join(f"{param.name}, " for param in params)}*_launch.hidden.values())
     return _launch.compiled
 """
     scope = {"_launches": launches, "_choose": choose, "_span_of": span_of, "_summary": _summary}

@@ -2,6 +2,7 @@
 
 mod generated;
 mod harm;
+mod observed;
 mod runner;
 mod upstream;
 
@@ -17,6 +18,8 @@ use tileguard::mlir::melior::pass::PassManager;
 use crate::cli::tileguard;
 use crate::snapshots::snapshot;
 use crate::support::files_ending_in;
+
+const REWRITTEN: [&str; 6] = ["elements", "vectors", "views", "wrapping", "nvgpu", "undefined"];
 
 fn on_text(command: &[&str], source: &str) -> (i32, String, String) {
     tileguard(&[command, &["-", "--format", "mlir"]].concat(), source)
@@ -39,6 +42,15 @@ fn legalized(source: &str) -> String {
     output
 }
 
+/// Of the files whose rewrites have snapshots, as they are written and as they are rewritten.
+pub fn models() -> Vec<tileguard::host::Program> {
+    let context = tileguard::mlir::context();
+    let sources = REWRITTEN.map(|name| std::fs::read_to_string(format!("tests/mlir/{name}.mlir")).unwrap());
+    let read =
+        |source: String| tileguard::mlir::models(Module::parse(&context, &source).unwrap().as_operation()).unwrap();
+    sources.into_iter().flat_map(|source| [legalized(&source), source]).flat_map(read).collect()
+}
+
 #[test]
 fn each_site_has_the_verdict_that_its_line_says() {
     for (name, source) in files_ending_in("tests/mlir", "mlir") {
@@ -56,7 +68,7 @@ fn each_site_has_the_verdict_that_its_line_says() {
 
 #[test]
 fn rewrites() {
-    for name in ["elements", "vectors", "views", "wrapping", "nvgpu", "undefined"] {
+    for name in REWRITTEN {
         snapshot(
             &format!("mlir_{name}"),
             &legalized(&std::fs::read_to_string(format!("tests/mlir/{name}.mlir")).unwrap()),
@@ -84,7 +96,10 @@ fn what_cannot_be_mended_is_refused() {
     for (source, wanted) in [
         (function("%A: memref<4xmemref<f32>>", "%x = memref.load %A[%i] : memref<4xmemref<f32>>"), "cannot be guarded"),
         (function("%Ends: memref<4xindex>", before_start), "give it a `tileguard.fill`"),
-        (function("%bytes: memref<8xi8> {llvm.align = 4 : i64}, %x: i32", odd_atomic), "2 bytes past an aligned one"),
+        (
+            function("%bytes: memref<8xi8> {llvm.align = 4 : i64}, %x: i32", odd_atomic),
+            "is not aligned to 4 bytes: it is off by 2",
+        ),
         (narrow.into(), "`index` has 32 bits"),
     ] {
         let (code, output, errors) = on_text(&["legalize"], &source);

@@ -2,7 +2,7 @@
 
 use std::fmt::Write as _;
 use std::io::Write;
-use std::process::Command;
+use std::process::{Command, Output};
 
 use itertools::Itertools;
 
@@ -15,13 +15,19 @@ fn prefix() -> String {
     std::env::var("MLIR_SYS_220_PREFIX").unwrap()
 }
 
-pub fn upstream_tool(name: &str, arguments: &[&str], input: &str) -> String {
+fn start(name: &str, arguments: &[&str], input: &str) -> Output {
     let mut file = tempfile::NamedTempFile::new().unwrap();
     file.write_all(input.as_bytes()).unwrap();
-    let output = Command::new(format!("{}/bin/{name}", prefix())).args(arguments).arg(file.path()).output().unwrap();
-    let errors = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success(), "{name}: {}", errors.lines().take(12).join("\n"));
+    Command::new(format!("{}/bin/{name}", prefix())).args(arguments).arg(file.path()).output().unwrap()
+}
+
+fn succeeded(output: Output) -> String {
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).lines().take(12).join("\n"));
     String::from_utf8(output.stdout).unwrap()
+}
+
+pub fn upstream_tool(name: &str, arguments: &[&str], input: &str) -> String {
+    succeeded(start(name, arguments, input))
 }
 
 /// A part of the buffer, whose last stride is 1.
@@ -124,12 +130,16 @@ pub fn run(module: &str, len: usize, calls: &[Call]) -> Vec<Vec<f32>> {
     printed(&whole)
 }
 
-/// The numbers that `main` prints, in groups that a `|` ends.
-pub fn printed(module: &str) -> Vec<Vec<f32>> {
+pub fn lowered_and_run(module: &str) -> Output {
     let libraries =
         format!("--shared-libs={0}/lib/libmlir_c_runner_utils.so.22.1,{0}/lib/libmlir_runner_utils.so.22.1", prefix());
     let lowered = upstream_tool("mlir-opt", &[LOWERING], module);
-    let output = upstream_tool("mlir-runner", &["-e", "main", "--entry-point-result=void", &libraries], &lowered);
+    start("mlir-runner", &["-e", "main", "--entry-point-result=void", &libraries], &lowered)
+}
+
+/// The numbers that `main` prints, in groups that a `|` ends.
+pub fn printed(module: &str) -> Vec<Vec<f32>> {
+    let output = succeeded(lowered_and_run(module));
     let numbers = |text: &str| {
         text.split(['(', ')', ',', ' ', '\n']).filter(|it| !it.is_empty()).map(|it| it.parse().unwrap()).collect()
     };

@@ -1,0 +1,93 @@
+//! The total forms that take the place of arithmetic that C leaves undefined.
+
+use num_integer::gcd;
+use rustc_hash::FxHashMap;
+
+use crate::host::Interval;
+use crate::ir::{Binary, Compare};
+use crate::tir::dtype::DType;
+use crate::tir::lanes::LoopLane;
+use crate::tir::read::{Hazard, Partial, harmless_operand, may_lack_a_result};
+use crate::tir::tree::{Expr, ExprKind, Stmt};
+
+/// In elements, the most that a vector can need.
+const WIDEST_ALIGNMENT: i64 = 64;
+
+struct Totalizer<'a> {
+    /// By lineage.
+    wanted: FxHashMap<usize, &'a Partial>,
+    /// Whether TileLang is still to find the vectors.
+    keeps_alignment: bool,
+}
+
+pub fn made_total<'a>(body: &Stmt, wanted: impl Iterator<Item = &'a Partial>, keeps_alignment: bool) -> Stmt {
+    let totalizer = Totalizer { wanted: wanted.map(|partial| (partial.lineage, partial)).collect(), keeps_alignment };
+    body.map_exprs(&mut |expr| totalizer.total(expr))
+}
+
+impl Totalizer<'_> {
+    fn total(&self, node: &Expr) -> Expr {
+        let with_total_operands = || node.map_operands(|operand| self.total(operand));
+        let Some(Partial { hazard, loops, .. }) = self.wanted.get(&node.lineage) else { return with_total_operands() };
+        match *hazard {
+            Hazard::Offset => {
+                let element = with_total_operands();
+                let (buffer, indices, predicate) = element.as_load().expect("only an element has an offset");
+                Expr::load(&buffer.with_wide_layout(), indices.to_vec(), predicate.cloned())
+            }
+            Hazard::Overflow if node.is_ring() => {
+                let node = node.map_terms(&mut |term| self.total(term));
+                self.keeps_alignment
+                    .then(|| aligned_and_wrapped(&node, loops))
+                    .flatten()
+                    .unwrap_or_else(|| wrapped(&node))
+            }
+            Hazard::Overflow => wrapped(&with_total_operands()),
+            Hazard::Operand { may_be_negative } if may_lack_a_result(node, may_be_negative) => {
+                with_any_operand(&with_total_operands(), may_be_negative)
+            }
+            Hazard::Operand { .. } => with_total_operands(),
+        }
+    }
+}
+
+fn wrapped(node: &Expr) -> Expr {
+    let wide = DType::I64.with_lanes(node.dtype.lane_count());
+    match node.is_ring() {
+        _ if node.dtype == wide => node.wrapping(),
+        true => node.map_terms(&mut |term| term.cast(wide)).wrapped_into(Interval::of_width(32)).cast(node.dtype),
+        false => node.widened(true).cast(node.dtype),
+    }
+}
+
+/// TileLang keeps a vector only if it can see the alignment and the lanes, so those stay outside the wrap.
+fn aligned_and_wrapped(node: &Expr, loops: &[LoopLane]) -> Option<Expr> {
+    let lanes = node.progression(loops).filter(|_| node.dtype.lanes == 1 && !node.has_effects())?;
+    let unit = gcd(lanes.modulus, gcd(lanes.remainder % WIDEST_ALIGNMENT, WIDEST_ALIGNMENT));
+    lanes.stays_within(unit, loops).then_some(())?;
+    let first = wrapped(&node.in_first_round(loops)).binary_int(Binary::Div, unit).binary_int(Binary::Mul, unit);
+    let moving = loops.iter().zip(lanes.steps).filter(|&(_, step)| step != 0);
+    let distances = moving.map(|((var, _), step)| var.cast(node.dtype).binary_int(Binary::Mul, step));
+    Some(distances.fold(first, |sum, distance| sum.binary(Binary::Add, distance)))
+}
+
+/// As in `.tile`, `a / 0` is 0 and `a % 0` is `a`. A shift too far moves all bits out.
+fn with_any_operand(node: &Expr, may_be_negative: bool) -> Expr {
+    let once = |given: &Expr| if given.has_effects() { Expr::var("operand", given.dtype) } else { given.clone() };
+    let (a, b) = (once(&node.operands[0]), once(&node.operands[1]));
+    let harmless = harmless_operand(node, &b, may_be_negative);
+    let (is_unfit, is_zero) = (harmless.operands[0].clone(), b.compare_int(Compare::Eq, 0));
+    let (result, zero) = (node.with_operands([a.clone(), harmless]), Expr::constant(node.dtype, 0));
+    // In the arm of a choice that it can see, TileLang would take `b` back, and then move the division out of the arm.
+    let result = match node.kind {
+        ExprKind::Binary(Binary::Shr) if !node.dtype.is_unsigned() => result,
+        ExprKind::Binary(Binary::Rem | Binary::TruncRem) => is_zero.hidden().select(a.clone(), result),
+        ExprKind::Binary(Binary::Div | Binary::TruncDiv) if is_unfit.kind == ExprKind::Or => {
+            let negated = zero.clone().binary(Binary::Sub, a.clone());
+            is_unfit.hidden().select(is_zero.select(zero, negated), result)
+        }
+        _ => is_unfit.hidden().select(zero, result),
+    };
+    let named = [a, b].into_iter().zip(&node.operands).rev().filter(|(var, given)| var != *given);
+    named.fold(result, |body, (var, given)| body.given(&var, given.clone()))
+}
