@@ -29,16 +29,6 @@ pub(crate) struct Names {
     named: Vec<(Term, ExprId)>,
 }
 
-/// A rewrite of the pass itself has made a kernel that does not verify.
-pub(crate) fn as_internal(error: Error) -> Error {
-    match error {
-        Error::Invalid { span, message, .. } => {
-            Error::Internal { span, message: format!("a rewrite is invalid: {message}") }
-        }
-        other => other,
-    }
-}
-
 /// A pass that writes a kernel again into the builder of its analysis. By default everything is copied.
 pub(crate) trait Edit<'k>: Sized {
     fn analysis(&mut self) -> &mut Analysis<'k>;

@@ -9,6 +9,7 @@ mod driver;
 mod edit;
 mod explain;
 pub mod host;
+mod internal;
 mod legalize;
 mod model;
 mod plan;

@@ -17,6 +17,10 @@ pyo3::import_exception!(tileguard.errors, ContractError);
 pyo3::import_exception!(tileguard.errors, DeviceError);
 pyo3::import_exception!(tileguard.errors, UnprovedWarning);
 
+/// A proof makes many small values, and spends a fifth of its time in the system's allocator.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn failure(error: impl std::fmt::Display) -> PyErr {
     Error::new_err(error.to_string())
 }

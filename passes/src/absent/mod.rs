@@ -14,7 +14,7 @@ use tileguard_ir::*;
 
 use crate::access::{Rule, analyze};
 use crate::analysis::Site;
-use crate::edit::as_internal;
+use crate::internal::as_internal;
 use loaded::Loaded;
 use state::WriteGuards;
 

@@ -237,7 +237,7 @@ impl Program {
             let mut builder = self.builder.clone();
             builder.body = body;
             // The model is always valid, so a complaint about it is not the user's to mend.
-            self.finished = Some(builder.finish_model().map_err(crate::edit::as_internal)?);
+            self.finished = Some(builder.finish_model().map_err(crate::internal::as_internal)?);
         }
         Ok(self.finished.clone().expect("it has just been made"))
     }

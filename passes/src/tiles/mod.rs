@@ -14,7 +14,7 @@ use tileguard_ir::*;
 
 use crate::access::analyze;
 use crate::analysis::{Analysis, Site, Usage};
-use crate::edit::as_internal;
+use crate::internal::as_internal;
 use crate::plan::Options;
 use barriers::Surroundings;
 use lowering::Lowering;

@@ -8,6 +8,7 @@ from collections import defaultdict
 from typing import Any
 
 import tilelang
+import tvm_ffi
 from tilelang import tvm
 
 from ._functions import tir_of
@@ -28,7 +29,8 @@ def SplitHostDevice() -> Any:
         module = _OWN_SPLIT()(module)
         for symbol, kernel in module.functions.items():
             if symbol.name_hint not in hosts:
-                host = _caller(module, hosts, symbol)
+                # TVM cannot print a function that is an attribute, and leaves a list alone.
+                host = tvm_ffi.List([_caller(module, hosts, symbol)])
                 module[symbol] = kernel.with_attr({_HOST: host, _SYMBOL: symbol.name_hint})
         return module
 
@@ -53,7 +55,7 @@ def prepare_device_code(module: Any) -> Any:
     functions, kernels, changed = dict(module.functions.items()), defaultdict[Any, dict[str, Any]](dict), {}
     for function in functions.values():
         if (host := function.attrs.get(_HOST)) is not None:
-            kernels[host][str(function.attrs[_SYMBOL])] = function
+            kernels[host[0]][str(function.attrs[_SYMBOL])] = function
     for host, own in kernels.items():
         changed |= guarded(tir_of(host, "device", own), "fill")
     if not changed:
