@@ -103,7 +103,9 @@ def failures(folder: Path, mutant: int | None, programs: list[list[str]]) -> tup
             ["cargo", "test", *tests], cwd=folder, env=environment, capture_output=True, text=True, check=False
         )
         if run.returncode:
-            return re.findall(r"^test (\S+) \.\.\. FAILED", run.stdout, re.MULTILINE) or sys.exit(run.stderr), run.stdout
+            return re.findall(r"^test (\S+) \.\.\. FAILED", run.stdout, re.MULTILINE) or sys.exit(
+                run.stderr
+            ), run.stdout
     return [], ""
 
 

@@ -109,7 +109,9 @@ def test_a_view_that_is_not_aligned_for_its_elements_is_refused():
             T.view(A, (16,), "int32")[block] = -1
 
     kernel, padded = tilelang.compile(main, **ON_CPU), torch.zeros(72, dtype=torch.uint8)
-    with pytest.raises(tileguard.Error, match="`A` is used in elements of 4 bytes, and its address is only aligned to 1"):
+    with pytest.raises(
+        tileguard.Error, match="`A` is used in elements of 4 bytes, and its address is only aligned to 1"
+    ):
         kernel(padded[1:65])
     kernel(padded[4:68])
     assert padded.tolist() == [0] * 4 + [255] * 64 + [0] * 4

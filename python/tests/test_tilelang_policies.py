@@ -169,3 +169,30 @@ def test_a_branch_that_a_loop_does_not_change_is_still_lifted(installed):
 
     source = lower(main).kernel_source
     assert source.rindex("if (") < source.rindex("for (")
+
+
+def test_the_second_proof_widens_a_test_that_the_simplifier_made_overflow(installed):
+    @T.prim_func
+    def main(A: T.Tensor((N,), "int32")):
+        with T.Kernel(1, threads=128):
+            A[T.get_thread_binding() - 64] = 1
+
+    source = lower(main).kernel_source
+    assert "(((int64_t)n) + (int64_t)64)" in source and "4294967295" not in source
+
+
+def test_the_second_proof_needs_no_guard_for_rows_of_any_length_or_a_private_counter(installed):
+    rows, depth = T.dynamic("rows"), T.dynamic("depth")
+
+    @T.prim_func
+    def main(A: T.Tensor((depth, rows, N, 4), "int32"), Starts: T.Tensor((128,), "int32")):
+        with T.Kernel(T.ceildiv(N, 32), T.ceildiv(rows, 8), depth, threads=128) as (x, y, z):
+            thread, turn, ring = T.get_thread_binding(), T.alloc_local((2,), "int32"), T.alloc_shared((3,), "int32")
+            for at in T.serial(2):
+                turn[at] = Starts[thread]
+            for step in T.serial(8):
+                row, column = y * 8 + step // 2 + step % 2 * 4, x * 32 + thread // 4
+                A[z, row, column, thread % 4] = ring[turn[step % 2] % 3]
+
+    body = lower(main).kernel_source.partition("__launch_bounds__")[2]
+    assert body.count("if (") + body.count("&&") == 2, body

@@ -70,7 +70,9 @@ def check(source: str, *, file: str = "<string>") -> TextReport:
         )
 
     found, text = _native.check(source, file)
-    kernels = (KernelReport(tuple(map(site, it["sites"])), (), it["name"], suggest=it["suggest"]) for it in json.loads(found))
+    kernels = (
+        KernelReport(tuple(map(site, it["sites"])), (), it["name"], suggest=it["suggest"]) for it in json.loads(found)
+    )
     return TextReport(tuple(kernels), text)
 
 

@@ -182,6 +182,20 @@ impl Stmt {
     }
 }
 
+/// The product of `amounts`, as a constant and the other factors.
+fn factors<'a>(amounts: impl IntoIterator<Item = &'a Expr>) -> Option<(i64, Vec<&'a Expr>)> {
+    let (mut scale, mut others, mut pending) = (1i64, Vec::new(), Vec::from_iter(amounts));
+    while let Some(amount) = pending.pop() {
+        match amount.kind {
+            ExprKind::Int(number) => scale = scale.checked_mul(number)?,
+            ExprKind::Binary(Binary::Mul) if !amount.dtype.is_unsigned() => pending.extend(&amount.operands),
+            ExprKind::Cast if amount.dtype == DType::I64 => pending.push(&amount.operands[0]),
+            _ => others.push(amount),
+        }
+    }
+    Some((scale, others))
+}
+
 impl Buffer {
     /// A row-major buffer with storage of its own.
     pub fn new(name: &str, dtype: DType, shape: Vec<Expr>, scope: &str) -> Self {
@@ -199,6 +213,21 @@ impl Buffer {
     /// Its sizes, its strides and its offset.
     pub(super) fn layout(&self) -> impl Iterator<Item = &Expr> {
         self.shape.iter().chain(&self.strides).chain([&self.offset])
+    }
+
+    /// Whether each stride is written as the product of the later sizes, in any order.
+    pub(super) fn is_row_major(&self) -> bool {
+        let is_product = |(axis, stride): (usize, &Expr)| {
+            let (Some((scale, mut factors)), Some((wanted_scale, wanted))) =
+                (factors([stride]), factors(&self.shape[axis + 1..]))
+            else {
+                return false;
+            };
+            let take =
+                |size: &&Expr| factors.iter().position(|own| own.is_like(size)).map(|at| factors.remove(at)).is_some();
+            scale == wanted_scale && wanted.iter().all(take) && factors.is_empty()
+        };
+        self.strides.len() != self.shape.len() || self.strides.iter().enumerate().all(is_product)
     }
 
     pub(super) fn element_bits(&self) -> u32 {

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use tileguard_passes::Options;
 
-use super::function::{Error, Function, Stage};
+use super::function::{Error, Function};
 use super::read::{Reading, TILE_OPERATION, read};
 use super::tree::Stmt;
 use super::write::{Observer, guarded, lifted, made_total};
@@ -68,7 +68,7 @@ impl Adapter for FunctionAdapter {
 
     fn define(&mut self, reading: &mut Reading, labels: &[usize]) -> Result<bool, Error> {
         let wanted = labels.iter().map(|&label| &reading.partials[label]);
-        Ok(self.replace(made_total(&self.function.body, wanted, self.function.stage == Stage::Loops)))
+        Ok(self.replace(made_total(&self.function.body, wanted, self.function.stage)))
     }
 
     fn prepare(&mut self, reading: &mut Reading, rewrites: &[(usize, Rewrite)]) -> Result<bool, Error> {

@@ -18,6 +18,9 @@ pub struct Legalized {
     pub has_unproved: bool,
 }
 
+/// The TTIR that the host makes of a masked kernel, and the same launch of that.
+type Compiled = (Arc<Ttir>, Launch);
+
 struct Reading(Program);
 
 impl AsMut<Program> for Reading {
@@ -32,19 +35,18 @@ struct LaunchAdapter<'a, E> {
     /// The original, with the total forms so far.
     traced: Cow<'a, Traced>,
     masks: Masks,
-    compile: &'a mut dyn FnMut(&Masks) -> Result<(Arc<Ttir>, Launch), E>,
+    compile: &'a mut dyn FnMut(&Masks) -> Result<Compiled, E>,
     /// What `compile` has made of `masks`.
-    masked: Option<(Arc<Ttir>, Launch)>,
+    masked: Option<Compiled>,
 }
 
 impl Ttir {
-    /// Finds the masks that a launch needs. `compile` gives the TTIR that the host will compile with such masks, and
-    /// the same launch of that, which is then proved.
+    /// Finds the masks that a launch needs. What `compile` makes of them is then proved.
     pub fn legalize<E: From<Error>>(
         &self,
         launch: &Launch,
         options: Options,
-        compile: &mut dyn FnMut(&Masks) -> Result<(Arc<Ttir>, Launch), E>,
+        compile: &mut dyn FnMut(&Masks) -> Result<Compiled, E>,
     ) -> Result<Legalized, E> {
         let masks =
             Masks { ends: vec![Ends::NONE; self.sites.len()], outside: Outside::Ignore, made_total: Vec::new() };

@@ -8,6 +8,7 @@
 //! The sizes that the hardware moves are in [`tileguard_ir::hardware`].
 
 mod conditions;
+mod delinearize;
 mod obligations;
 mod offsets;
 mod places;

@@ -136,7 +136,7 @@ impl<'a> Judge<'a> {
         self.assume(at, masked, &clamped)
     }
 
-    /// Whether an operand is proved by its alternative bounds.
+    /// Whether its alternative bounds show that an operand is inside.
     pub fn holds_otherwise(&mut self, at: usize, operand: usize) -> bool {
         let Some(bounds) = &self.operation(at).operands[operand].alternative else { return false };
         let mut context = self.masked(at, operand);
@@ -154,10 +154,12 @@ impl<'a> Judge<'a> {
 
     /// The checks of an operand that are not proved.
     pub fn open(&mut self, at: usize, operand: usize, effort: Effort) -> Vec<Check> {
-        if self.holds_otherwise(at, operand) {
-            return Vec::new();
-        }
         let context = self.live(at, operand);
+        if self.holds_otherwise(at, operand) {
+            let mut layout = self.checks(at, operand);
+            layout.retain(|&check| matches!(self.bound(at, check).role, Role::Layout | Role::Aligned { .. }));
+            return self.unproved(at, context, layout, effort);
+        }
         let mut open = self.unproved(at, context, self.checks(at, operand), effort);
         for check in self.checks(at, operand) {
             let start = Check { at: At::Corner(0), ..check };

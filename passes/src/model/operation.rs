@@ -63,7 +63,8 @@ pub struct Operand {
     /// Which lanes touch memory. `None` is all.
     pub active: Option<Value>,
     pub bounds: Vec<Bound>,
-    /// The bounds of another reading that the host allows. If all of them are proved, so is the operand.
+    /// Other bounds under which it is inside, such as those of another reading that the host allows. If all of them are
+    /// proved, only its layout and its alignment are left to prove.
     pub alternative: Option<Vec<Bound>>,
     /// Whether the author has said what an element outside reads as. Such an element never traps.
     pub has_declared_fill: bool,

@@ -68,7 +68,11 @@ def checked(kernel: Any, installed: Callable[[], AbstractContextManager[None]]) 
     buffers = {at: function.buffer_map[it] for at in inputs if (it := function.params[at]) in function.buffer_map}
     positions = {at: inputs.index(at) for at in buffers}
     # A proof follows only integers through memory.
-    pairs = [(a, b) for a, b in product(buffers, buffers) if a != b and str(buffers[a].dtype).startswith(("int", "uint", "bool"))]
+    pairs = [
+        (a, b)
+        for a, b in product(buffers, buffers)
+        if a != b and str(buffers[a].dtype).startswith(("int", "uint", "bool"))
+    ]
     dynamic = {at for at, it in buffers.items() if _narrow_axes([*it.shape, *it.strides])}
     measured = dynamic.union(*pairs)
     widest, count = widest_vector_bytes(capability_of(kernel.target)), len(function.params)

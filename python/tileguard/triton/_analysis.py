@@ -98,12 +98,14 @@ class Analysis:
             context = ir.context()
             ir.load_dialects(context)
             backend.load_dialects(context)
-            ttir = read_ttir(getattr(kernel, "source_class", ASTSource)(kernel, signature, constants), target, options, context)
+            ttir = read_ttir(
+                getattr(kernel, "source_class", ASTSource)(kernel, signature, constants), target, options, context
+            )
             names = [name for name, kind in signature.items() if kind != "constexpr"]
             if len(names) != ttir.argument_count or not all(isinstance(kind, str) for kind in signature.values()):
                 raise Error(f"`{kernel.__name__}` takes a tuple or a tensor descriptor, which tileguard cannot follow")
             cache[key] = Analysis(ttir, names, [_pointee_bits(signature[name]) for name in names])
-        sizes = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
+        sizes: list[Any] = [*(grid(bound) if callable(grid) else grid), 1, 1][:3] if grid is not None else [None] * 3
         values = [_known(bound[name], bits) for name, bits in zip(cache[key].names, cache[key].pointee_bits)]
         return cache[key], values, sizes
 

@@ -47,7 +47,7 @@ impl Reader {
         };
         if !is_judged {
             form = Form::Fixed;
-            operands.iter_mut().for_each(|operand| operand.bounds.clear());
+            operands.iter_mut().for_each(|operand| (operand.bounds, operand.alternative) = Default::default());
         }
         let mut operation = match (form, <[_; 2]>::try_from(operands)) {
             (Form::Async { bits, piece_bits, zero_fills }, Ok([to, from])) => {
@@ -73,7 +73,10 @@ impl Reader {
             draft.operand.active = self.active([holds]);
         }
         let count = stored.unwrap_or(element).dtype.lane_count() / buffer.dtype.lane_count();
-        let is_vector = draft.values.iter().any(|&index| self.p().varies(index)) && !indices.iter().any(Expr::is_list);
+        // Once nothing simplifies any more, only a ramp is printed as one access.
+        let may_be_one =
+            |index: &Expr| if self.stage == Stage::Device { index.kind == ExprKind::Ramp } else { !index.is_list() };
+        let is_vector = indices.iter().all(may_be_one) && draft.values.iter().any(|&index| self.p().varies(index));
         if is_vector && !buffer.scope.starts_with("local") {
             let offsets = self.offsets(&mut draft);
             self.at_once(&mut draft, &offsets, count, buffer.element_bits(), true);
@@ -122,8 +125,14 @@ impl Reader {
             let contents = *contents.get_or_insert_with(|| p.contents());
             p.unchanging(contents, &indices, range)
         } else {
-            let value = p.opaque(range, &indices);
+            let (key, is_private) = ((buffer.clone(), indices), buffer.scope.starts_with("local"));
+            let earlier = memory.private_loads.get(&key).copied();
+            memory.reloaded.extend(earlier.map(|_| buffer.data.clone()));
+            let value = earlier.unwrap_or_else(|| p.opaque(range, &key.1));
             p.take(cell(&buffer.data), value);
+            memory
+                .private_loads
+                .extend((is_private && !memory.unfollowed.data.contains(&buffer.data)).then_some((key, value)));
             value
         };
         Term { integer: Some(value.into()), is_plain: false }

@@ -33,6 +33,11 @@ pub struct Memory {
     pub overlapping: Vec<Expr>,
     /// The variables that an assumption has named.
     pub assumed: FxHashSet<Expr>,
+    /// What this statement has loaded from the thread's own memory, by the buffer and the indices. TileLang lowers
+    /// `a % 3` to a formula that loads `a` twice.
+    pub private_loads: FxHashMap<(Buffer, Vec<Value>), Value>,
+    /// The data of which two such loads have been taken as equal.
+    pub reloaded: FxHashSet<Expr>,
     pub unfollowed: Unfollowed,
     /// Whether something that was taken to be followed has turned out not to be, so that the walk has to start again.
     pub is_stale: bool,
@@ -48,7 +53,8 @@ impl Memory {
     pub fn give_up_on(&mut self, data: &Expr) {
         let all = if self.overlapping.contains(data) { &self.overlapping } else { std::slice::from_ref(data) };
         let is_constant = |data| matches!(self.contents.get(data), Some(Some(_)));
-        self.is_stale |= self.variables.contains_key(data) || all.iter().any(is_constant);
+        self.is_stale |=
+            self.variables.contains_key(data) || self.reloaded.contains(data) || all.iter().any(is_constant);
         self.unfollowed.data.extend(all.iter().cloned());
     }
 

@@ -59,7 +59,7 @@ impl Reader {
         let strides = buffer.strides.iter().map(|stride| self.size(buffer, stride)).collect_vec();
         let (offset, p) = (self.size(buffer, &buffer.offset), self.p());
         let mut layout = row_major(p, &sizes);
-        let is_contiguous = strides.len() != sizes.len() || strides == layout[1..];
+        let is_contiguous = buffer.is_row_major();
         layout.splice(..if is_contiguous { 1 } else { layout.len() }, [offset]);
         layout.extend(strides.into_iter().filter(|_| !is_contiguous));
         let view = View::row_major(p, label, buffer.element_bits(), sizes);
@@ -191,10 +191,19 @@ impl Reader {
 
     /// For an index that is an offset from the data.
     fn hold_to_storage(&mut self, draft: &mut Draft) {
-        let Some(view) = &draft.view else { return };
-        for offset in draft.readings.iter().filter_map(|reading| reading.iter().exactly_one().ok()) {
-            let bits = draft.side.buffer.element_bits();
-            view.unit_bounds(self.p(), *offset, bits, &mut draft.operand.bounds).expect(LAID_OUT);
+        let offsets = draft.readings.iter().filter_map(|reading| reading.iter().copied().exactly_one().ok());
+        self.hold_units(draft, &offsets.collect_vec(), draft.side.buffer.element_bits());
+    }
+
+    /// That the unit of so many bits at each of `offsets` is within its view.
+    fn hold_units(&mut self, Draft { view, operand, .. }: &mut Draft, offsets: &[Value], bits: u32) {
+        let (Some(view), p) = (view, &mut self.found.program) else { return };
+        for &offset in offsets {
+            let is_first = operand.bounds.is_empty();
+            view.unit_bounds(p, offset, bits, &mut operand.bounds).expect(LAID_OUT);
+            let by_axis = (view.element_bits == Some(bits)).then(|| view.delinearized(p, offset)).flatten();
+            let earlier = if is_first { Some(Vec::new()) } else { operand.alternative.take() };
+            operand.alternative = earlier.zip(by_axis).map(|(earlier, own)| [earlier, own].concat());
         }
     }
 
@@ -237,7 +246,7 @@ impl Reader {
         } else {
             self.element(&call.operands[0], verb)
         };
-        if verb != Verb::Read && self.memory.variables.contains_key(&draft.side.buffer.data) {
+        if verb != Verb::Read && draft.side.buffer.scope.starts_with("local") {
             self.memory.give_up_on(&draft.side.buffer.data);
         }
         draft
@@ -249,8 +258,8 @@ impl Reader {
         let (offsets, p) = (self.offsets(draft), &mut self.found.program);
         let (lane, units) = (p.lanes(&[count])[0], p.int((draft.side.buffer.element_bits() / bits).into()));
         let offsets = offsets.into_iter().map(|offset| p.advance(lane, offset, units)).collect_vec();
-        for (view, &offset) in draft.view.iter().filter(|_| count > 1).cartesian_product(&offsets) {
-            view.unit_bounds(p, offset, bits, &mut draft.operand.bounds).expect(LAID_OUT);
+        if count > 1 {
+            self.hold_units(draft, &offsets, bits);
         }
         offsets
     }

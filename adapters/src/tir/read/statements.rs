@@ -26,6 +26,7 @@ impl Reader {
         if let (Store | Evaluate | Bind(_) | For { .. }, Some((_, place))) = (&node.kind, &node.span) {
             self.place = place.clone();
         }
+        self.memory.private_loads.clear();
         let exprs = &node.exprs;
         match &node.kind {
             Sequence | Attribute => self.children(node),
@@ -169,7 +170,8 @@ impl Reader {
         let p = self.p();
         let id = p.choice(tag, Interval::new(0, p.range(count).hi.clamp(1, most_ids(tag).into()) - 1));
         p.note_position(id, count);
-        let is_launched = p.compare(Compare::Lt, id, count);
+        let limits = [p.compare(Compare::Lt, id, count), p.compare_int(Compare::Le, count, most_ids(tag))];
+        let is_launched = p.all(limits);
         p.open_if(is_launched);
         self.close_after(|this| {
             this.set(var, Some(id));

@@ -4,8 +4,9 @@ use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
 use crate::host::Interval;
-use crate::ir::{Binary, Compare};
+use crate::ir::{Binary, Compare, deep};
 use crate::tir::dtype::DType;
+use crate::tir::function::Stage;
 use crate::tir::lanes::LoopLane;
 use crate::tir::read::{Hazard, Partial, harmless_operand, may_lack_a_result};
 use crate::tir::tree::{Expr, ExprKind, Stmt};
@@ -16,17 +17,29 @@ const WIDEST_ALIGNMENT: i64 = 64;
 struct Totalizer<'a> {
     /// By lineage.
     wanted: FxHashMap<usize, &'a Partial>,
-    /// Whether TileLang is still to find the vectors.
-    keeps_alignment: bool,
+    stage: Stage,
 }
 
-pub fn made_total<'a>(body: &Stmt, wanted: impl Iterator<Item = &'a Partial>, keeps_alignment: bool) -> Stmt {
-    let totalizer = Totalizer { wanted: wanted.map(|partial| (partial.lineage, partial)).collect(), keeps_alignment };
+pub fn made_total<'a>(body: &Stmt, wanted: impl Iterator<Item = &'a Partial>, stage: Stage) -> Stmt {
+    let totalizer = Totalizer { wanted: wanted.map(|partial| (partial.lineage, partial)).collect(), stage };
     body.map_exprs(&mut |expr| totalizer.total(expr))
 }
 
 impl Totalizer<'_> {
+    /// Whether one of the outermost `+`, `-` and `*` of an `int32` may overflow.
+    fn overflows(&self, node: &Expr) -> bool {
+        let is_wanted = self.wanted.contains_key(&node.lineage);
+        node.is_ring()
+            && node.dtype == DType::I32
+            && (is_wanted || node.operands.iter().any(|term| deep(|| self.overflows(term))))
+    }
+
     fn total(&self, node: &Expr) -> Expr {
+        // The simplifier turns `i - 64 < n` into `i < n + 64`, which keeps its meaning only if it does not wrap.
+        let is_comparison = self.stage == Stage::Device && matches!(node.kind, ExprKind::Compare(_));
+        if is_comparison && node.operands.iter().any(|side| self.overflows(side)) {
+            return node.map_operands(|side| side.map_terms(&mut |term| self.total(term).cast(DType::I64)));
+        }
         let with_total_operands = || node.map_operands(|operand| self.total(operand));
         let Some(Partial { hazard, loops, .. }) = self.wanted.get(&node.lineage) else { return with_total_operands() };
         match *hazard {
@@ -37,7 +50,7 @@ impl Totalizer<'_> {
             }
             Hazard::Overflow if node.is_ring() => {
                 let node = node.map_terms(&mut |term| self.total(term));
-                self.keeps_alignment
+                (self.stage == Stage::Loops)
                     .then(|| aligned_and_wrapped(&node, loops))
                     .flatten()
                     .unwrap_or_else(|| wrapped(&node))
