@@ -34,7 +34,7 @@ mod _native {
     #[pymodule_export]
     use super::tir::{Guarded, Tir, load_tvm, widest_vector_bytes};
     #[pymodule_export]
-    use super::triton::{Known, Masks, Ttir};
+    use super::triton::Judge;
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }

@@ -88,6 +88,10 @@ impl Tir {
         Ok(self.import(py)?.0.hoisting_loses_code())
     }
 
+    fn unswitching_lifts_an_unsized_load(&self, py: Python) -> PyResult<bool> {
+        Ok(self.import(py)?.0.unswitching_lifts_an_unsized_load())
+    }
+
     fn legalize(&self, py: Python, on_oob: &str, changes: &Bound<PyAny>) -> PyResult<Guarded> {
         let options = Options { out_of_bounds: one_of("on_oob", on_oob)?, ..Options::default() };
         let (function, kernels) = self.import(py)?;

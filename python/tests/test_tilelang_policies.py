@@ -196,3 +196,55 @@ def test_the_second_proof_needs_no_guard_for_rows_of_any_length_or_a_private_cou
 
     body = lower(main).kernel_source.partition("__launch_bounds__")[2]
     assert body.count("if (") + body.count("&&") == 2, body
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_load_of_unknown_size_stays_in_a_loop_that_may_be_empty(installed, is_loaded):
+    rows, pitch = T.dynamic("rows"), T.dynamic("pitch")
+
+    @T.prim_func
+    def main(
+        Pointers: T.Tensor((1,), T.ptr), Given: T.StridedTensor((8, rows), (pitch, 1), "int32"), Out: T.Tensor((8,), "int32")
+    ):
+        with T.Kernel(1, threads=9):
+            count = T.get_thread_binding()
+            A = T.make_tensor(Pointers[0], (8, 1), "int32") if is_loaded else Given
+            T.assume(rows > 0)
+            for step in T.serial(count):
+                if A[count - 1, 0] > 0:
+                    Out[step] = 1
+
+    source = lower(main).kernel_source
+    assert source.rindex("for (") < source.rindex("if (")
+
+
+def test_the_left_side_of_an_and_keeps_the_right_from_trapping(trapping):
+    @T.prim_func
+    def main(A: T.Tensor((N,), "int32"), Out: T.Tensor((8,), "int32")):
+        with T.Kernel(8) as at:
+            if at < N and A[at] > 0:
+                Out[at] = 1
+
+    kernel, arguments = on_host(main), (torch.ones(5).int(), torch.zeros(8).int())
+    assert exit_code(kernel, arguments) == 0 and adapter.dropped(kernel, *arguments) == []
+    assert "unsafe" not in {site.verdict for site in adapter.check(main).sites}
+
+
+def test_a_copy_with_a_cast_does_not_trap_at_the_edge(trapping):
+    @T.prim_func
+    def main(A: T.Tensor((100, 72), "float32"), B: T.Tensor((128, 96), "float16")):
+        with T.Kernel(3, 4, threads=128) as (x, y):
+            tile = T.alloc_fragment((32, 32), "float16")
+            T.copy(A[y * 32, x * 32], tile)
+            T.copy(tile, B[y * 32, x * 32])
+
+    assert "__trap" not in lower(main).kernel_source
+
+
+def test_an_element_counts_once_where_tilelang_repeats_an_operand():
+    @T.prim_func
+    def main(A: T.Tensor((N,), "int32"), Out: T.Tensor((8,), "int32")):
+        with T.Kernel(8) as at:
+            Out[at] = A[at] // (N + at - 20) + T.abs(A[7 - at]) + T.if_then_else(at < 7, A[at] // (N - 9), 0)
+
+    assert sum(it.count for it in adapter.dropped(on_host(main), torch.ones(6).int(), torch.zeros(8).int())) == 2 + 2 + 1

@@ -13,7 +13,7 @@ use crate::prover::Interval;
 const MAX_PIECES: usize = 8;
 
 /// By the number that both dialects give them.
-pub(super) const PREDICATES: [Predicate; 10] = [
+pub const PREDICATES: [Predicate; 10] = [
     Predicate::Signed(Compare::Eq),
     Predicate::Signed(Compare::Ne),
     Predicate::Signed(Compare::Lt),
@@ -56,7 +56,7 @@ pub(super) fn operator(name: &str) -> Option<Arithmetic> {
 impl Importer<'_> {
     /// The one result of an operation on integers. Flags such as `nsw` are not relied on. A partial one is labelled by
     /// its handle.
-    pub(super) fn arithmetic(&mut self, op: &Op) -> Option<Value> {
+    pub fn arithmetic(&mut self, op: &Op) -> Option<Value> {
         let (&[result], ("arith" | "index", name)) = (&op.results[..], op.name.split_once('.')?) else { return None };
         if is_conversion(&op.name) && self.types[result].bits? < CONVERSION_BITS {
             let (never, value) = (self.p.truth(false), self.opaque(result));

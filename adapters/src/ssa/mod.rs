@@ -8,6 +8,7 @@ mod branches;
 mod structured;
 mod total;
 
+pub use arithmetic::PREDICATES;
 pub use total::{ArithWriter, total_form};
 
 use crate::host::{Program, Value};

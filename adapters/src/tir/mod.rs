@@ -6,8 +6,8 @@
 mod build;
 mod dtype;
 mod function;
-mod hoisting;
 mod lanes;
+mod later_passes;
 mod legalize;
 mod read;
 mod tree;

@@ -146,6 +146,7 @@ pub enum LoopKind {
 
 #[derive(Debug, Default)]
 pub struct Block {
+    pub name: String,
     pub allocated: Vec<Buffer>,
     /// The buffers that are declared by `match_buffer`.
     pub matched: Vec<Buffer>,

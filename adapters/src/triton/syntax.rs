@@ -288,10 +288,7 @@ impl Tables {
     }
 
     pub fn integer_types(&self) -> Vec<Ty> {
-        let describe = |ty: &String| {
-            let (shape, element) = shape_and_element(ty);
-            Ty { bits: element.strip_prefix('i').and_then(|bits| bits.parse().ok()).filter(|&bits| bits <= 64), shape }
-        };
+        let describe = |ty: &String| Ty { bits: integer_bits(ty), shape: shape_and_element(ty).0 };
         self.types.iter().map(describe).collect()
     }
 
@@ -350,4 +347,20 @@ fn unescape(text: &str) -> String {
         rest = escaped.get(if code.is_some() { 2 } else { 1 }..).unwrap_or_default();
     }
     String::from_utf8_lossy(&bytes).into_owned() + rest
+}
+
+pub fn is_pointer(ty: &str) -> bool {
+    shape_and_element(ty).1.starts_with("!tt.ptr<")
+}
+
+/// Of an integer or a float that `ty` points to.
+pub fn pointee_bytes(ty: &str) -> Option<i64> {
+    let pointee = shape_and_element(ty).1.strip_prefix("!tt.ptr<")?.split([',', '>']).next()?;
+    let digits = pointee.trim_start_matches('b').strip_prefix(['i', 'f'])?.split('E').next()?;
+    Some((digits.parse::<i64>().ok()? + 7) / 8)
+}
+
+/// Of an integer, or of the lanes of a tensor of them.
+pub fn integer_bits(ty: &str) -> Option<u32> {
+    shape_and_element(ty).1.strip_prefix('i')?.parse().ok().filter(|&bits| bits <= 64)
 }

@@ -80,7 +80,18 @@ impl Program {
         describe: impl Fn(usize) -> (Location, String),
         name_of: impl Fn(usize) -> String,
     ) -> Result<Vec<Site<Location>>> {
-        let (findings, mut sites) = (self.findings(true)?, Vec::new());
+        let findings = self.findings(true)?;
+        Ok(self.worded(findings, describe, name_of))
+    }
+
+    /// The same, of [findings](Self::findings) that have been made.
+    pub fn worded<Location>(
+        &self,
+        findings: Vec<Vec<Finding>>,
+        describe: impl Fn(usize) -> (Location, String),
+        name_of: impl Fn(usize) -> String,
+    ) -> Vec<Site<Location>> {
+        let mut sites = Vec::new();
         for (at, (operation, findings)) in self.operations().zip(findings).enumerate() {
             for (operand, finding) in operation.operands.iter().zip(findings) {
                 let ((location, operation), wording) = (describe(at), Wording { operand, name_of: &name_of });
@@ -88,7 +99,7 @@ impl Program {
                 sites.push(Site { location, operation, buffer, access, verdict: wording.verdict(finding), doubts });
             }
         }
-        Ok(sites)
+        sites
     }
 
     /// The same, with a suggested contract.
@@ -123,6 +134,7 @@ impl Wording<'_> {
             Subject::Axis { buffer, axis } => format!("axis {axis} of {}", self.name(buffer)),
             Subject::Span(buffer) => format!("the span of {}", self.name(buffer)),
             Subject::Storage(buffer) => format!("the storage of {}", self.name(buffer)),
+            Subject::Row(buffer) => format!("a row of {}", self.name(buffer)),
             Subject::Address(buffer) => format!("the address in {}", self.name(buffer)),
             Subject::SourceSize => "the range of its source size".into(),
             Subject::Contiguity => "contiguous".into(),

@@ -28,6 +28,8 @@ pub enum Subject {
     /// All from the buffer's first element to its last.
     Span(usize),
     Storage(usize),
+    /// The elements of one row, whose length is the size.
+    Row(usize),
     Address(usize),
     /// That the lanes follow each other in memory.
     Contiguity,

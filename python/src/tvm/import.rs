@@ -143,7 +143,7 @@ impl<'a> Importer<'a> {
     }
 
     fn block(&mut self, node: Object<'a>) -> PyResult<Block> {
-        let (mut block, calls) = (Block::default(), Calls::default());
+        let (mut block, calls) = (Block { name: node.text("name_hint")?.into(), ..Block::default() }, Calls::default());
         block.allocated = node.children("alloc_buffers")?.map(|buffer| self.buffer(buffer)).collect::<PyResult<_>>()?;
         let matched = node.children("match_buffers")?.map(|region| self.buffer(region.child("buffer")?));
         block.matched = matched.collect::<PyResult<_>>()?;

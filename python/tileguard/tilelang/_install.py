@@ -40,6 +40,7 @@ def install(*, on_oob: OnOob = "fill") -> None:
         (tilelang.transform, "LegalizeSafeMemoryAccess", partial(LegalizeSafeMemoryAccess, on_oob)),
         (tilelang.transform, "SplitHostDevice", _device.SplitHostDevice),
         (_device.LOWER, "_prepare_device_codegen_mod", _device.prepare_device_code),
+        (tilelang.transform, "LoopUnswitching", _later_passes.LoopUnswitching),
         (tvm.s_tir.transform, "HoistIfThenElse", _later_passes.HoistIfThenElse),
         (tilelang.cuda.transform, "LowerLDGSTG", _later_passes.LowerLDGSTG),
         (KernelCache, "_get_base_key", staticmethod(lambda: {**_OWN_KEY(), "tileguard": _fingerprint(on_oob)})),

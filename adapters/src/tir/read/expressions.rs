@@ -222,8 +222,20 @@ impl Reader {
     }
 
     fn arithmetic(&mut self, node: &Expr, op: Operator, tolerates_overflow: bool) -> Term {
-        let operand = |(at, operand)| self.term_with(operand, op.tolerates_overflow(node, at, tolerates_overflow));
-        let terms: SmallVec<[Term; 3]> = node.operands.iter().enumerate().map(operand).collect();
+        let (mut terms, outer) = (SmallVec::<[Term; 3]>::new(), self.conditions.len());
+        for (at, operand) in node.operands.iter().enumerate() {
+            let first =
+                terms.first().and_then(|first| first.integer).filter(|_| matches!(op, Operator::And | Operator::Or));
+            if let Some(first) = first.filter(|_| operand.any(&mut |inner| inner.as_load().is_some())) {
+                // C may skip the second operand, but TileLang may print a part of it in front. So an access there is
+                // neither proved by the first nor unsafe without it.
+                let is_in_front = self.unknown(Interval::BOOL, 1);
+                let goes_on = if op == Operator::And { first.wrapped } else { self.p().not(first.wrapped) };
+                self.conditions.push(self.found.program.or(goes_on, is_in_front));
+            }
+            terms.push(self.term_with(operand, op.tolerates_overflow(node, at, tolerates_overflow)));
+        }
+        self.conditions.truncate(outer);
         let is_plain = are_plain(&terms);
         let Some(width) = node.dtype.width() else { return Term { integer: None, is_plain } };
         let Some(operands) = terms.iter().map(|term| term.integer).collect::<Option<SmallVec<[_; 3]>>>() else {

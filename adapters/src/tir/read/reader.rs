@@ -24,6 +24,8 @@ pub struct Purpose {
     pub is_in_size: bool,
     pub is_in_assumption: bool,
     pub is_in_launch: bool,
+    /// `DecoupleTypeCast` takes a load out from under its condition, so there an element outside need not be a mistake.
+    pub is_in_decoupled_cast: bool,
 }
 
 impl Purpose {

@@ -107,6 +107,8 @@ pub struct Side {
     pub verb: Verb,
     /// Whether it is a pointer with no element, which has one index: an offset from the data.
     pub is_raw: bool,
+    /// Whether TileLang may load it where the kernel as written does not. It then neither traps nor counts.
+    pub is_speculative: bool,
     /// As the function has them.
     pub written_indices: Vec<Expr>,
     /// With a new variable for each load or opaque value, which a guard should not evaluate again.

@@ -81,10 +81,22 @@ impl Reader {
         }
         let mut operand = Operand::new(self.label(buffer), verb, self.active([]), Vec::new());
         operand.has_declared_fill = self.memory.fills.contains_key(&buffer.data);
+        let is_speculative = verb == Verb::Read && self.purpose.is_in_decoupled_cast;
         let (written_indices, indices, named, may_wrap, is_large, offset_and_end) = Default::default();
         let (buffer, root) = (buffer.clone(), root.unwrap_or_else(|| buffer.clone()));
-        let side =
-            Side { buffer, root, verb, is_raw, written_indices, indices, named, may_wrap, is_large, offset_and_end };
+        let side = Side {
+            buffer,
+            root,
+            verb,
+            is_raw,
+            is_speculative,
+            written_indices,
+            indices,
+            named,
+            may_wrap,
+            is_large,
+            offset_and_end,
+        };
         Draft { side, operand, view: view.map(Rc::new), readings: vec![Vec::new(); 2], values: Vec::new() }
     }
 

@@ -73,7 +73,10 @@ impl Reader {
                 self.p().open_if(holds);
                 self.close_after(|this| this.children(node));
             }
-            Block(block) => self.block(node, block),
+            Block(block) => self.reading(
+                |purpose| purpose.is_in_decoupled_cast |= block.name == "decoupled_cast",
+                |this| this.block(node, block),
+            ),
             Allocate(buffer) => self.allocate(buffer),
             Declare => {}
             Kernel(passed) => {

@@ -21,9 +21,14 @@ impl Observer {
         Self { language, counts: function.counts.clone(), counters: Vec::new() }
     }
 
+    pub fn counts(&self) -> bool {
+        self.counts.is_some()
+    }
+
     /// A call that has to be evaluated, if there is anything to do.
     pub fn observation(&mut self, outside: Outside, side: &Side, place: &Place) -> Option<Expr> {
         let (name, arguments) = match outside {
+            _ if side.is_speculative => return None,
             Outside::Ignore => return None,
             Outside::Trap => ("trap", vec![Expr::constant(DType::I32, 0)]),
             Outside::Count => {

@@ -7,6 +7,7 @@ use super::guards::{Code, Guarded, Tests};
 use super::observe::Observer;
 use crate::host::{Action, Check, Plan, Rewrite, Rung};
 use crate::ir::{Binary, deep};
+use crate::tir::build::IF_THEN_ELSE;
 use crate::tir::dtype::DType;
 use crate::tir::read::{Access, AccessKind, Reading, Side, VectorLoop};
 use crate::tir::tree::{Expr, ExprKind, LoopKind, Stmt, StmtKind};
@@ -21,6 +22,9 @@ struct Writer<'a> {
     /// The names of indices that are bound in front of the loop that is being written.
     hoisted: FxHashSet<Expr>,
     has_copies: bool,
+    /// Values that count, each with the name that it gets in front of the expression that is being written. TileLang
+    /// repeats the operands of `//` and of others as it lowers them, and would count twice.
+    counting: Vec<(Expr, Expr)>,
 }
 
 /// Also says whether the result has copies of a statement.
@@ -31,7 +35,15 @@ pub fn guarded(body: &Stmt, reading: &Reading, rewrites: &[(usize, Rewrite)], ob
     let loops =
         in_loops.into_group_map().into_iter().filter(|(_, inside)| inside.iter().any(|&at| plans[at].is_some()));
     let loops = loops.map(|(at, inside)| (reading.loops[at].statement.clone(), (at, inside))).collect();
-    let mut writer = Writer { reading, observer, plans, loops, hoisted: FxHashSet::default(), has_copies: false };
+    let mut writer = Writer {
+        reading,
+        observer,
+        plans,
+        loops,
+        hoisted: FxHashSet::default(),
+        has_copies: false,
+        counting: Vec::new(),
+    };
     (writer.statement(body), writer.has_copies)
 }
 
@@ -45,6 +57,32 @@ fn as_it_is() -> Plan<Check> {
 
 impl Writer<'_> {
     fn statement(&mut self, node: &Stmt) -> Stmt {
+        let outer = self.counting.len();
+        let written = self.statement_with_names(node);
+        if self.counting.len() == outer {
+            return written;
+        }
+        let bindings = self.counting.drain(outer..).map(|(var, value)| Stmt::bind(&var, value));
+        Stmt::sequence(bindings.chain([written])).located_as(node)
+    }
+
+    /// An expression that may be evaluated more often than its statement, or not at all.
+    fn lazy(&mut self, node: &Expr) -> Expr {
+        let outer = self.counting.len();
+        let written = self.expr(node);
+        self.counting.drain(outer..).rfold(written, |body, (var, value)| body.given(&var, value))
+    }
+
+    fn expr(&mut self, node: &Expr) -> Expr {
+        let written = self.expr_with_names(node);
+        if written == *node || !self.observer.counts() || !written.has_effects() || written.dtype.is_handle() {
+            return written;
+        }
+        self.counting.push((Expr::var("counted", written.dtype), written));
+        self.counting[self.counting.len() - 1].0.clone()
+    }
+
+    fn statement_with_names(&mut self, node: &Stmt) -> Stmt {
         if let Some((at, inside)) = self.loops.remove(node)
             && let Some(versions) = self.versions(&self.reading.loops[at], inside)
         {
@@ -56,23 +94,28 @@ impl Writer<'_> {
                 self.access(at, true).map_or_else(|| node.clone(), |code| code.statement().located_as(node))
             }
             _ => {
-                let exprs = node.exprs.iter().map(|expr| self.expr(expr)).collect();
+                let write = if matches!(node.kind, StmtKind::While) { Self::lazy } else { Self::expr_with_names };
+                let exprs = node.exprs.iter().map(|expr| write(self, expr)).collect();
                 node.with_parts(exprs, node.children.iter().map(|child| deep(|| self.statement(child))).collect())
             }
         }
     }
 
-    fn expr(&mut self, node: &Expr) -> Expr {
+    fn expr_with_names(&mut self, node: &Expr) -> Expr {
         if let ExprKind::Load { .. } | ExprKind::Call(_) = node.kind
             && let Some(&at) = self.reading.positions.get(node)
         {
             return self.access(at, false).map_or_else(|| node.clone(), Code::value);
         }
-        let new = node.map_operands(|operand| self.expr(operand));
+        let is_lazy = matches!(node.kind, ExprKind::And | ExprKind::Or | ExprKind::Let(_)) || node.calls(IF_THEN_ELSE);
+        let mut writers = [Self::expr as fn(&mut Self, &Expr) -> Expr].into_iter();
+        let new = node.map_operands(|operand| {
+            writers.next().unwrap_or(if is_lazy { Self::lazy } else { Self::expr })(self, operand)
+        });
         if new == *node
             || !matches!(node.kind, ExprKind::And | ExprKind::Or)
             || node.dtype.lanes > 1
-            || !node.has_effects()
+            || !new.has_effects()
         {
             return new;
         }
