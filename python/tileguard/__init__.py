@@ -9,14 +9,15 @@ from typing import Any, Literal
 
 from . import _native
 from ._kernel import Kernel
-from .errors import ContractError, DeviceError, Error, SourceError, UnprovedWarning, VersionError
-from .report import Dropped, OnOob, Report, Site, Unanalyzed
+from .errors import ContractError, DeviceError, Error, SourceError, UnprovedWarning, UnsafeLaunchError, VersionError
+from .report import Dropped, Forecast, OnOob, Report, Site, Unanalyzed
 
 __all__ = [
     "ContractError",
     "DeviceError",
     "Dropped",
     "Error",
+    "Forecast",
     "Kernel",
     "KernelReport",
     "Report",
@@ -25,6 +26,7 @@ __all__ = [
     "TextReport",
     "Unanalyzed",
     "UnprovedWarning",
+    "UnsafeLaunchError",
     "VersionError",
     "check",
     "emit",

@@ -1,7 +1,7 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
-from .report import Dropped, Report, Unanalyzed
+from .report import Dropped, Forecast, Report, Unanalyzed
 
 VERSION: str
 
@@ -53,27 +53,48 @@ class Tir:
     def legalize(self, on_oob: str, changes: Any) -> Guarded:
         """Appends to `changes`, a `tvm_ffi.List`, each function that needs a new body with that body."""
 
-class Known:
-    def __init__(
-        self, arguments: Sequence[int | None], grid: Sequence[int | None], passed_spans: Sequence[tuple[int, int]] = ()
-    ) -> None:
-        """Each argument's value or span, and the position of each pointer with that of the argument that is its span."""
+_Grid: TypeAlias = tuple[int, int, int]
+_Choice: TypeAlias = tuple[int, list[int]] | None
 
-class Masks:
-    counts: bool
-
-class Ttir:
-    argument_count: int
+class Judge:
     unanalyzed: list[Unanalyzed]
-    def __init__(self, text: str) -> None: ...
-    def has_sites_of(self, other: Ttir) -> bool: ...
-    def counters(self, names: Sequence[str]) -> list[Dropped]: ...
-    def report(self, names: Sequence[str], known: Known) -> Report: ...
-    def legalize(
-        self, known: Known, on_oob: str, counts: bool, compile: Callable[[Masks], tuple[Ttir, Known]]
-    ) -> tuple[Masks | None, bool]:
-        """The masks, which are proved on what `compile` makes of them, and whether an access stays unproved."""
+    counters: list[Dropped]
+    index_tensors: list[int]
+    """The positions of the arguments that the kernel only reads, and whose values have a say in what it touches."""
+    written_tensors: list[int]
+    contract_count: int
+    proof_count: int
+    def __init__(
+        self, text: str, parameters: Sequence[tuple[str, Sequence[int], str | None]], on_oob: str, counts: bool
+    ) -> None:
+        """Each argument of the TTIR has a name, a path among the arguments of a launch, and what `bounds` says of it."""
 
-    def masked_pointers(self, masks: Masks) -> list[int]: ...
-    def masked(self, masks: Masks, spans: Sequence[tuple[Sequence[int], str | None, bool]]) -> str:
-        """A span has its pointers, its type unless it is the constant 1, and whether 16 divides it."""
+    def find(self, x: int, y: int, z: int, arguments: tuple[Any, ...]) -> _Choice | Literal[False]:
+        """What a launch needs, or `False` if that takes a proof.
+
+        That is `None` for the kernel as it is, or the number of a mended form with its hidden arguments.
+        """
+
+    def mend(
+        self, grid: _Grid, arguments: tuple[Any, ...], compile: Callable[[int, str, list[int], bool], str]
+    ) -> tuple[_Choice, bool]:
+        """Also says whether an access stays unproved.
+
+        `compile` gets the number of a new form, its text, the bits of its hidden integers, and whether a pointer to
+        counts follows those. It gives the TTIR that Triton has made of that, which is proved again.
+        """
+
+    def report(self, grid: _Grid, arguments: tuple[Any, ...], suggests: bool) -> Report: ...
+    def accept(self, grid: _Grid, arguments: tuple[Any, ...]) -> None:
+        """Lets `find` take the launch that was last reported on as it is."""
+
+    def settle(
+        self, grid: _Grid, arguments: tuple[Any, ...], values: Sequence[tuple[int, Sequence[tuple[int, int]], bool]]
+    ) -> tuple[Report, Report]:
+        """`values` are offsets and values of arguments: all, or else the least and the greatest.
+
+        Only the proofs of the first report hold, and only the counterexamples of the second.
+        """
+
+    def forecast(self) -> Forecast | None:
+        """For the first launch that a report has proved."""

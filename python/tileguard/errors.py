@@ -20,6 +20,10 @@ class ContractError(SourceError):
     """A launch breaks the kernel's contract, and nothing was run."""
 
 
+class UnsafeLaunchError(Error):
+    """A launch of a Triton kernel has a finding that fails, and was not run."""
+
+
 class DeviceError(Error):
     """There is no GPU, the driver failed, or the kernel stopped with a fault."""
 

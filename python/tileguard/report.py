@@ -27,6 +27,8 @@ class Site:
     failure: str | None = None
     """For an unsafe site, what goes wrong with `inputs`."""
     inputs: Mapping[str, Any] = field(default_factory=dict)
+    cause: Literal["outside", "overflow", "view", "data", "unproved"] | None = None
+    """Why a site of a Triton kernel is not proved. `findings.CAUSES` explains each."""
 
     def __str__(self) -> str:
         inputs = ", ".join(f"{name} = {value}" for name, value in self.inputs.items())
@@ -47,11 +49,34 @@ class Unanalyzed:
 
 
 @dataclass(frozen=True)
+class Forecast:
+    """Where a proved launch would first overflow, if it grew."""
+
+    operator: str
+    quantity: str
+    """What grows: an axis of the grid, or an argument."""
+    now: int
+    overflows_at: int
+    buffer: str
+    elements: int
+    """Of `buffer`, now."""
+    file: str | None = None
+    line: int | None = None
+
+    def __str__(self) -> str:
+        return (
+            f"{_prefix(self.file, self.line)}the `{self.operator}` in an offset of `{self.buffer}` would overflow 32 bits"
+            f" from {self.quantity} = {self.overflows_at} on, which is {self.now} now"
+        )
+
+
+@dataclass(frozen=True)
 class Report:
     sites: tuple[Site, ...]
     unanalyzed: tuple[Unanalyzed, ...]
     suggest: str | None = field(default=None, kw_only=True)
     """A condition on the arguments under which every site is proved."""
+    forecast: Forecast | None = field(default=None, kw_only=True)
 
     @property
     def proved(self) -> bool:
@@ -63,6 +88,7 @@ class Report:
         total = f"{counts['proved']} proved, {counts['unsafe']} unsafe, {counts['unknown']} unknown"
         lines = [*(site for site in self.sites if site.verdict != "proved"), *self.unanalyzed, total]
         lines += [f"every site is proved where `{self.suggest}`"] if self.suggest else []
+        lines += [self.forecast] if self.forecast else []
         return "\n".join(dict.fromkeys(map(str, lines)))
 
 
@@ -85,6 +111,10 @@ def tally(counters: Iterable[Dropped], counts: Iterable[int]) -> list[Dropped]:
     return [replace(counter, count=count) for counter, count in zip(counters, counts) if count]
 
 
+def require_choice(option: str, value: object, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{option}` is {value!r}, and can be one of {list(choices)}")
+
+
 def require_policy(on_oob: str) -> None:
-    if on_oob not in get_args(OnOob):
-        raise ValueError(f"`on_oob` is {on_oob!r}, and can be one of {list(get_args(OnOob))}")
+    require_choice("on_oob", on_oob, get_args(OnOob))

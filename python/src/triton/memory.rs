@@ -44,11 +44,19 @@ pub struct Memory {
     pub outlines: FxHashMap<Key, Outline>,
     /// Each with its variant, and the tensors whose details it is about.
     pub contracts: Vec<(Contract, Option<usize>, Vec<usize>)>,
+    pub first_proved: Option<Launch>,
+    /// How many launches have taken a proof, and the tensors whose details had a say in the last.
+    pub proofs: usize,
+    pub last_detailed: Vec<usize>,
     groups: FxHashMap<Option<usize>, Group>,
     launches: usize,
 }
 
 impl Memory {
+    pub fn note_proof(&mut self, detailed: Vec<usize>) {
+        (self.proofs, self.last_detailed) = (self.proofs + 1, detailed);
+    }
+
     pub fn remember(&mut self, outline: Key, detailed: Vec<usize>, details: Key, choice: Choice) {
         self.launches += 1;
         if self.launches.is_multiple_of(MAX_LAUNCHES) {

@@ -190,7 +190,11 @@ impl Judge {
         self.memory().contracts.len()
     }
 
-    /// `False` if it has not been met.
+    #[getter]
+    fn proof_count(&self) -> usize {
+        self.memory().proofs
+    }
+
     fn find<'py>(&self, x: i64, y: i64, z: i64, arguments: &Bound<'py, PyTuple>) -> PyResult<Bound<'py, PyAny>> {
         let (py, grid) = (arguments.py(), [x, y, z]);
         let known = || {
@@ -234,30 +238,29 @@ impl Judge {
         let choice = masks.map(|masks| self.variant_of(&masks).zip(self.ttir.hidden_values(&masks, &launch)));
         let choice = choice.map(|choice| choice.ok_or_else(|| failure("the mended kernel is lost"))).transpose()?;
         self.remember(grid, arguments, detailed.clone(), choice.clone())?;
+        self.memory().note_proof(detailed.clone());
         py.detach(|| self.generalize(&launch, choice.as_ref().map(|choice| choice.0), detailed));
         Ok((choice, has_unproved))
     }
 
-    fn report<'py>(
-        &self,
-        grid: Grid,
-        arguments: &Bound<'py, PyTuple>,
-        suggests: bool,
-        accepts: bool,
-    ) -> PyResult<Bound<'py, PyAny>> {
+    fn report<'py>(&self, grid: Grid, arguments: &Bound<'py, PyTuple>, suggests: bool) -> PyResult<Bound<'py, PyAny>> {
         let (py, launch) = (arguments.py(), self.launch(grid, arguments)?);
         let mut found = py.detach(|| self.ttir.report(&launch)).map_err(failure)?;
         let is_proved = found.causes.iter().all(Option::is_none);
         if suggests && !is_proved && !found.causes.contains(&Some(triton::Cause::Overflow)) {
             found.report.suggestion = py.detach(|| self.ttir.suggestion(&launch)).map_err(failure)?;
         }
-        if is_proved || accepts {
-            self.remember(grid, arguments, found.detailed, None)?;
-        }
         if is_proved {
+            self.memory().first_proved.get_or_insert_with(|| launch.clone());
             py.detach(|| self.generalize(&launch, None, Vec::new()));
         }
+        self.memory().note_proof(found.detailed);
         report::with_causes(py, found.report, &found.causes)
+    }
+
+    fn accept(&self, grid: Grid, arguments: &Bound<PyTuple>) -> PyResult<()> {
+        let detailed = self.memory().last_detailed.clone();
+        self.remember(grid, arguments, detailed, None)
     }
 
     fn settle<'py>(
@@ -284,8 +287,8 @@ impl Judge {
         Ok([report(true)?, report(false)?])
     }
 
-    fn forecast<'py>(&self, grid: Grid, arguments: &Bound<'py, PyTuple>) -> PyResult<Option<Bound<'py, PyAny>>> {
-        let (py, launch) = (arguments.py(), self.launch(grid, arguments)?);
-        py.detach(|| self.ttir.forecast(&launch)).map(|forecast| report::forecast(py, forecast)).transpose()
+    fn forecast<'py>(&self, py: Python<'py>) -> PyResult<Option<Bound<'py, PyAny>>> {
+        let launch = self.memory().first_proved.clone();
+        py.detach(|| self.ttir.forecast(&launch?)).map(|forecast| report::forecast(py, forecast)).transpose()
     }
 }

@@ -1,59 +1,79 @@
-"""Chooses, at each launch, the kernel with the masks that this launch needs."""
+"""Marks a kernel, so that its launches are mended."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
-from typing import Any
+from typing import Any, overload
 
+import triton
 from triton import JITFunction
+from triton.runtime import Autotuner, Heuristics, driver
 
+from ..errors import Error
 from ..report import Dropped, OnOob, tally
-from ._dispatch import Launch, dispatcher
-from ._masked import adopt
-from ._plans import Planner, Plans
-
-MAX_PROVED_LAUNCHES = 512
-"""Later launches get every mask that any launch could need, so that an argument that never repeats costs no proofs."""
+from ._check import sizes_of
+from ._guard import Guard
+from ._policy import DEFAULT, Bounds, Policy
 
 
 class SafeFunction(JITFunction):
     """What `safe` makes. It is launched, tuned and called from other kernels as the original is."""
 
-    def __init__(self, original: Any, on_oob: OnOob = "fill") -> None:
-        self.original = original = getattr(original, "original", original)
-        adopt(self, original)
-        self._plans, self._on_oob = Plans(original), on_oob
-        self._launches: dict[Any, Launch] = {}
-        self._dispatch: Callable[..., Any] = self._first_launch
+    def __init__(self, original: Any, policy: Policy) -> None:
+        vars(self).update(vars(original), device_caches=defaultdict(self.create_binder))
+        self._unsafe_update_src(policy.written_into(original))
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return partial(self._dispatch, grid, False)
+        return partial(self.run, grid=grid, warmup=False)
 
-    def run(self, *arguments: Any, grid: Any, warmup: bool, **named: Any) -> Any:
-        return self._dispatch(grid, warmup, *arguments, **named)
+    def run(self, *arguments: Any, **named: Any) -> Any:
+        """Gives the handle of the form that ran, so that its code and its registers can be looked at."""
+        compiled = JITFunction.run(self, *arguments, **named)
+        guard = None if named["warmup"] else getattr(compiled, "tileguard", None)
+        return guard.ran if guard else compiled
 
-    def _first_launch(self, grid: Any, warmup: bool, /, *arguments: Any, **named: Any) -> Any:
-        """Learns which parameters are tensors and which are floats."""
-        known = {name: it for name, it in named.items() if name in self.signature.parameters}
-        given = self.signature.bind(*arguments, **known).arguments
-        self._dispatch = dispatcher(self.original, given, self._launches, self._choose)
-        return self._dispatch(grid, warmup, *arguments, **named)
 
-    def _choose(self, key: Any, grid: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> Launch:
-        """Proves what it can for these very arguments, and gives the kernel that masks the rest."""
-        has_room = len(self._launches) < MAX_PROVED_LAUNCHES
-        launch = Planner(self._plans, grid, arguments, named).launch(self._on_oob, is_general=not has_room)
-        if has_room:
-            self._launches[key] = launch
-        return launch
+def refuse_the_interpreter() -> None:
+    if triton.knobs.runtime.interpret:
+        raise Error("tileguard works in Triton's compiler, so it cannot be used with TRITON_INTERPRET")
 
-    def dropped(self, grid: Any, arguments: tuple[Any, ...], named: dict[str, Any]) -> list[Dropped]:
-        planner = Planner(self._plans, grid, arguments, named)
-        counters = planner.analysis.ttir.counters(planner.analysis.names)
-        given = (getattr(argument, "base", argument) for argument in (*arguments, *named.values()))
-        if (tensor := next((argument for argument in given if hasattr(argument, "new_zeros")), None)) is None:
-            raise TypeError("`dropped` counts beside the tensors of a launch, so it needs one of PyTorch")
-        planner.counts = tensor.new_zeros(len(counters), dtype=import_module("torch").int64)
-        launch = planner.launch("fill")
-        launch.kernel.run(*arguments, grid=grid, warmup=False, **named, **launch.hidden)
-        return tally(counters, planner.counts.tolist())
+
+@overload
+def safe(kernel: Any, *, on_oob: OnOob = "fill", bounds: Bounds = None) -> Any: ...
+@overload
+def safe(*, on_oob: OnOob = "fill", bounds: Bounds = None) -> Callable[[Any], Any]: ...
+def safe(kernel: Any = None, *, on_oob: OnOob = "fill", bounds: Bounds = None) -> Any:
+    """Goes above `@triton.jit`. Outside its tensor, a load gives `other` or 0, and a write is dropped.
+
+    With `on_oob="trap"`, such an access stops the kernel. `bounds` says whether an access is held to the elements of its
+    tensor or to its storage, for all arguments or as a dict by argument. A launch is refused if it needs to be said.
+    """
+    policy = Policy.of(on_oob, bounds)
+    if kernel is None:
+        return partial(safe, on_oob=on_oob, bounds=bounds)
+    refuse_the_interpreter()
+    if isinstance(kernel, Autotuner | Heuristics):
+        wrapper = copy.copy(kernel)
+        vars(wrapper).update(fn=safe(kernel.fn, on_oob=on_oob, bounds=bounds), cache={})
+        return wrapper
+    if not isinstance(kernel, JITFunction) or kernel.is_gluon():
+        raise TypeError(f"`safe` goes above `@triton.jit`, and was given {type(kernel).__name__}")
+    return SafeFunction(kernel, policy)
+
+
+def dropped(kernel: Any, grid: Any, /, *arguments: Any, **named: Any) -> list[Dropped]:
+    """Runs `kernel[grid](*arguments, **named)` with masks that count, and gives each site that had elements outside."""
+    if not isinstance(kernel, JITFunction):
+        raise TypeError(f"`dropped` takes a `@triton.jit` kernel, and was given {type(kernel).__name__}")
+    policy, device = Policy("fill", (Policy.written_in(kernel) or DEFAULT).meanings), driver.active.get_current_device()
+    guard = Guard(kernel.run(*arguments, grid=grid, warmup=True, **named), policy, counts=True)
+    bound = kernel.device_caches[device][-1](*arguments, **named)[0]
+    values, counters = tuple(bound.values()), guard.judge.native.counters
+    tensors = (getattr(value := it.value(values), "base", value) for it in guard.judge.parameters if it.is_pointer)
+    if (tensor := next((it for it in tensors if hasattr(it, "new_zeros")), None)) is None:
+        raise TypeError("`dropped` counts beside the tensors of a launch, so it needs one of PyTorch")
+    guard.counts = tensor.new_zeros(len(counters), dtype=import_module("torch").int64)
+    guard.launch(*sizes_of(grid, bound), driver.active.get_current_stream(device), None, None, None, None, None, *values)
+    return tally(counters, guard.counts.tolist())
