@@ -62,7 +62,8 @@ WRITERS = [
         "(index, Compare::Lt, self.spell(bound.size, &at, is_narrow))",
         "(index, Compare::Le, self.spell(bound.size, &at, is_narrow))",
     ),
-    ("A mask of TTIR is off by one", "triton/masks.rs", '"predicate = 2 : i64"', '"predicate = 3 : i64"'),
+    ("A mask of TTIR is off by one", "triton/masks.rs", "Compare::Lt, tested, end", "Compare::Le, tested, end"),
+    ("The gaps of a view are elements", "triton/launch.rs", "if !goes_on {", "if false {"),
 ]
 MUTANTS = [
     (rule, f"{crate}/src/{file}", old, new)

@@ -204,7 +204,9 @@ def test_a_load_of_unknown_size_stays_in_a_loop_that_may_be_empty(installed, is_
 
     @T.prim_func
     def main(
-        Pointers: T.Tensor((1,), T.ptr), Given: T.StridedTensor((8, rows), (pitch, 1), "int32"), Out: T.Tensor((8,), "int32")
+        Pointers: T.Tensor((1,), T.ptr),
+        Given: T.StridedTensor((8, rows), (pitch, 1), "int32"),
+        Out: T.Tensor((8,), "int32"),
     ):
         with T.Kernel(1, threads=9):
             count = T.get_thread_binding()
@@ -247,4 +249,6 @@ def test_an_element_counts_once_where_tilelang_repeats_an_operand():
         with T.Kernel(8) as at:
             Out[at] = A[at] // (N + at - 20) + T.abs(A[7 - at]) + T.if_then_else(at < 7, A[at] // (N - 9), 0)
 
-    assert sum(it.count for it in adapter.dropped(on_host(main), torch.ones(6).int(), torch.zeros(8).int())) == 2 + 2 + 1
+    assert (
+        sum(it.count for it in adapter.dropped(on_host(main), torch.ones(6).int(), torch.zeros(8).int())) == 2 + 2 + 1
+    )

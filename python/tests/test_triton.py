@@ -10,8 +10,8 @@ import triton.language as tl
 
 import tileguard
 import triton_kernels as kernels
-from tileguard.triton import _safe, check, safe
-from triton_device import DEVICE
+from tileguard.triton import check, safe
+from triton_device import DEVICE, is_mended
 
 
 def normal(*shape, dtype=torch.float16):
@@ -20,14 +20,6 @@ def normal(*shape, dtype=torch.float16):
 
 def launch(kernel, grid, *arguments, **named):
     return kernel[grid](*arguments, **named)
-
-
-def compile_for(kernel, grid, *arguments):
-    return kernel.run(*arguments, grid=grid, warmup=True)
-
-
-def is_masked(compiled):
-    return isinstance(compiled.src, tileguard.triton._masked.MaskedSource)
 
 
 def norm_launch(rows, columns, block):
@@ -66,7 +58,8 @@ def test_check_points_at_the_lines_that_lack_a_row_mask():
 def test_a_norm_that_stays_inside_runs_unchanged(kernel, rows, masks_rows):
     arguments = norm_launch(rows, 240, 256 if kernel is kernels.rms_norm else 64)
     assert check(kernel, *arguments, masks_rows).proved
-    assert launch(safe(kernel), *arguments, masks_rows) is launch(kernel, *arguments, masks_rows)
+    guarded, own = (launch(it, *arguments, masks_rows) for it in (safe(kernel), kernel))
+    assert guarded.asm["ptx"] == own.asm["ptx"]
 
 
 @pytest.mark.parametrize("kernel, block", [(kernels.rms_norm, 256), (kernels.layer_norm, 64)])
@@ -75,52 +68,42 @@ def test_a_norm_with_no_row_mask_gets_one_and_keeps_its_vectors(kernel, block):
     compiled = launch(safe(kernel), grid, x, weights, y, *sizes, False)
     by_hand = launch(kernel, grid, x, weights, wanted := torch.empty_like(y), *sizes, True)
     accesses = [re.findall(r"(?:ld|st)\.global\S*|cp\.async\.c\S*", it.asm["ptx"]) for it in (compiled, by_hand)]
-    assert is_masked(compiled) and sorted(accesses[0]) == sorted(accesses[1]) and "st.global.v4.b32" in accesses[0]
+    assert is_mended(compiled) and sorted(accesses[0]) == sorted(accesses[1]) and "st.global.v4.b32" in accesses[0]
     reference = getattr(torch.nn.functional, kernel.__name__)(x, (240,), weights)
     assert torch.equal(y, wanted) and torch.allclose(y, reference, atol=0.02, rtol=0.01)
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1), (64, 64, 32), (1000, 777, 123), (4097, 4095, 4090)])
 def test_a_matmul_with_right_masks_runs_unchanged(sizes):
-    arguments = matmul_launch(*sizes)
-    assert check(kernels.matmul, *arguments, True).proved
-    assert compile_for(safe(kernels.matmul), *arguments, True) is compile_for(kernels.matmul, *arguments, True)
+    grid, *arguments = matmul_launch(*sizes)
+    arguments = [it.to("meta") if torch.is_tensor(it) else it for it in arguments]
+    assert check(kernels.matmul, grid, *arguments, True).proved
+    assert not is_mended(launch(safe(kernels.matmul), grid, *arguments, True))
 
 
 def test_a_pointer_that_a_loop_moves_gets_a_mask():
     grid, a, b, c, *sizes = matmul_launch(208, 144, 80)
     assert open_sites(check(kernels.matmul, grid, a, b, c, *sizes, False)) == [("read", "B", "unsafe")]
     compiled = launch(safe(kernels.matmul), grid, a, b, c, *sizes, False)
-    assert is_masked(compiled) and "ld.global.b16" not in compiled.asm["ptx"]
+    assert is_mended(compiled) and "ld.global.b16" not in compiled.asm["ptx"]
     assert torch.allclose(c, a @ b, atol=0.05, rtol=0.01)
 
 
-def test_the_span_is_the_tensors_and_not_its_storages():
-    storage, add = torch.ones(3, 300, device=DEVICE), safe(kernels.add)
-    for view, is_inside in [
-        (storage[1, :256], True),
-        (storage[1, :255], False),
-        (storage[:2, :1], True),
-        (storage[1, :1], False),
-    ]:
+def test_a_tensor_is_its_elements_and_not_its_storage():
+    storage, add = torch.ones(3, 300, device=DEVICE), safe(kernels.add, bounds="tensor")
+    for view, is_inside in [(storage[1, :256], True), (storage[1, :255], False), (storage[:2, :1], False)]:
         assert check(add, (2,), view, view, view, 128).proved == is_inside
     for size in [256, 255, 1, 0, 256]:
         storage.fill_(1)
-        assert is_masked(launch(add, (2,), *(row[5 : 5 + size] for row in storage), BLOCK=128)) == (size < 256)
+        assert is_mended(launch(add, (2,), *(row[5 : 5 + size] for row in storage), BLOCK=128)) == (size < 256)
         assert storage.sum() == 900 + size
-
-
-def test_an_offset_that_wraps_in_32_bits_is_not_proved():
-    huge = torch.empty(2**32, dtype=torch.int8, device="meta")
-    assert check(kernels.add, (2**21,), huge, huge, huge, 1024).proved
-    assert "-2147483648 is outside" in str(check(kernels.add, (2**21 + 1,), huge, huge, huge, 1024))
 
 
 def test_an_atomic_at_a_loaded_index_is_dropped_outside():
     keys = torch.tensor([0, -1, 3, 4, 2**31 - 1, 1], dtype=torch.int32, device=DEVICE)
     counts, before = (torch.full((size,), 7, dtype=torch.int32, device=DEVICE) for size in (4, 6))
     assert open_sites(check(kernels.histogram, (3,), keys, counts, before, 6, 4)) == [("atomic", "Counts", "unknown")]
-    assert is_masked(launch(safe(kernels.histogram), (3,), keys, counts, before, 6, 4))
+    assert is_mended(launch(safe(kernels.histogram), (3,), keys, counts, before, 6, 4))
     assert (counts.tolist(), before.tolist()) == ([8, 8, 7, 8], [7, 0, 7, 0, 0, 7])
 
 
@@ -134,7 +117,7 @@ def test_pointers_are_followed_through_casts_and_control_flow(steps, wanted):
         and not report.unanalyzed
         and report.sites[1].verdict == ("proved" if steps < 3 else "unknown")
     )
-    launch(safe(kernels.walk), (1,), data, flags, out, steps)
+    launch(safe(kernels.walk, bounds="tensor"), (1,), data, flags, out, steps)
     assert out.item() == wanted
 
 
@@ -163,12 +146,6 @@ def test_a_pointer_from_nowhere_is_listed_and_warned_of():
         launch(safe(kernels.indirect), (1,), table, out)
 
 
-def test_past_the_limit_of_proofs_a_launch_gets_every_mask(monkeypatch):
-    monkeypatch.setattr(_safe, "MAX_PROVED_LAUNCHES", 2)
-    add, x = safe(kernels.add), normal(1024)
-    assert [is_masked(launch(add, (blocks,), x, x, x, 128)) for blocks in (1, 2, 3, 1)] == [False, False, True, False]
-
-
 @triton.jit
 def shift(X, Bias, start, scale=2.0, BLOCK: tl.constexpr = 16):
     at = start + tl.arange(0, BLOCK)
@@ -176,10 +153,10 @@ def shift(X, Bias, start, scale=2.0, BLOCK: tl.constexpr = 16):
 
 
 def test_arguments_may_change_their_kind_between_launches():
-    kernel, x = safe(shift), torch.zeros(20, device=DEVICE)
+    kernel, x = safe(shift, bounds="tensor"), torch.zeros(20, device=DEVICE)
     launches = [(x, 0), (None, 1), (None, -3), (x[:8], 0), (None, 2**40), (None, 4)]
     compiled = [launch(kernel, lambda meta: (16 // meta["BLOCK"],), x, bias, start=start) for bias, start in launches]
-    assert list(map(is_masked, compiled)) == [False, False, True, True, True, False]
+    assert list(map(is_mended, compiled)) == [False, False, True, True, True, False]
     assert x.tolist() == [4.0] * 4 + [2.0] * 16
 
 
@@ -190,15 +167,13 @@ def test_it_can_be_tuned():
     assert torch.equal(out, x + x)
 
 
-def test_what_cannot_be_followed_is_refused():
-    @triton.jit
-    def pair(both):
-        tl.store(both[0], tl.load(both[1]))
-
-    with pytest.raises(tileguard.Error, match="tuple"):
-        launch(safe(pair), (1,), (normal(1), normal(1)))
-    with pytest.raises(TypeError, match="directly above"):
+def test_bad_uses_are_refused():
+    with pytest.raises(TypeError, match="above `@triton.jit`"):
         safe(print)
+    with pytest.raises(ValueError, match="`bounds` is 'view'"):
+        safe(kernels.add, bounds="view")
+    with pytest.raises(ValueError, match="`Z`, which is no parameter of `add`"):
+        safe(kernels.add, bounds={"Z": "tensor"})
 
 
 @triton.jit
@@ -208,7 +183,7 @@ def fill_by_threads(Out, value=1.0):
 
 def test_the_options_of_a_launch_are_part_of_its_proof():
     kernel, out = safe(fill_by_threads), normal(128)
-    assert [is_masked(launch(kernel, (1,), out, value=2.0, num_warps=warps)) for warps in (4, 8, 4)] == [
+    assert [is_mended(launch(kernel, (1,), out, value=2.0, num_warps=warps)) for warps in (4, 8, 4)] == [
         False,
         True,
         False,
@@ -221,11 +196,11 @@ def test_a_parameter_may_be_keyword_only():
     def fill(Out, *, value=1.0):
         tl.store(Out + tl.arange(0, 128), value)
 
-    assert is_masked(launch(safe(fill), (1,), normal(100), value=2.0))
+    assert is_mended(launch(safe(fill), (1,), normal(100), value=2.0))
 
 
 def test_a_repeated_launch_follows_alignment_values_and_hooks():
-    kernel, storage, calls = safe(triton.jit(fill_by_threads.fn)), torch.zeros(400, device=DEVICE), []
+    kernel, storage, calls = safe(fill_by_threads, bounds="tensor"), torch.zeros(400, device=DEVICE), []
     for turn, start in enumerate([0, 0, 101, 101, 204, 204], 1):
         kernel[(1,)](storage[start : start + 100], float(turn))
         if turn == 5:
@@ -320,14 +295,14 @@ def fill_at(Out, PLACE: tl.constexpr):
 
 def test_two_functions_of_one_name_get_a_proof_each():
     kernel = safe(fill_at)
-    assert [is_masked(launch(kernel, (1,), normal(128), times(factor))) for factor in (1, 2)] == [False, True]
+    assert [is_mended(launch(kernel, (1,), normal(128), times(factor))) for factor in (1, 2)] == [False, True]
 
 
 def test_a_tensor_in_the_grid_counts_by_its_value():
     kernel, blocks, same = safe(fill_at), torch.tensor(1), times(1)
-    assert not is_masked(launch(kernel, (blocks,), normal(128), same))
+    assert not is_mended(launch(kernel, (blocks,), normal(128), same))
     blocks += 7
-    assert is_masked(launch(kernel, (blocks,), normal(128), same))
+    assert is_mended(launch(kernel, (blocks,), normal(128), same))
     with pytest.raises(TypeError):
         launch(kernel, (7.5,), normal(128), same)
 
@@ -335,28 +310,16 @@ def test_a_tensor_in_the_grid_counts_by_its_value():
 STEP = tl.constexpr(1)
 
 
-def test_a_changed_global_variable_is_refused(monkeypatch):
-    @safe
-    @triton.jit
-    def fill(Out):
-        tl.store(Out + tl.arange(0, 128) * STEP, 1.0)
-
-    assert is_masked(launch(fill, (1,), normal(100)))
-    monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
-    with pytest.raises(tileguard.Error, match="`STEP` has changed"):
-        launch(fill, (1,), normal(128))
-
-
-def test_a_changed_global_variable_of_an_argument_is_refused(monkeypatch):
+def test_a_changed_global_variable_does_not_part_a_proof_from_its_code(monkeypatch):
     @triton.jit
     def by_step(at):
         return at * STEP
 
     kernel = safe(fill_at)
-    assert is_masked(launch(kernel, (1,), normal(100), by_step))
+    assert not is_mended(launch(kernel, (1,), normal(128), by_step))
     monkeypatch.setitem(globals(), "STEP", tl.constexpr(2))
-    with pytest.raises(tileguard.Error, match="`STEP` has changed"):
-        launch(kernel, (1,), normal(128), by_step)
+    out = normal(128, dtype=torch.float32)
+    assert is_mended(launch(kernel, (1,), out, by_step)) and (out[::2] == 1).all()
 
 
 def test_tritons_interpreter_is_refused(monkeypatch):

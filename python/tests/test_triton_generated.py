@@ -1,5 +1,6 @@
 """Under `@safe`, generated index arithmetic stays inside its tensors and gives the safe reading."""
 
+import operator
 import os
 import random
 import runpy
@@ -25,7 +26,7 @@ def generated(Keys, X, Gathered, Counts, n):
     tl.store(Gathered + at, tl.load(X + {read}))
     tl.atomic_add(Counts + {write}, 1, mask={mask})
 """
-# Each means the same in Triton and on NumPy's `int32`, wrapping included. That is why no dividend is negative.
+# No dividend is negative, since Triton and NumPy round such a quotient differently.
 FORMS = [
     "({a} + {b})",
     "({a} - {b})",
@@ -54,16 +55,47 @@ def index(rng, depth):
     return rng.choice(FORMS).format(a=a, b=b, scalar=scalar, small=rng.choice([1, 3, 7, 16, 31]))
 
 
+class Lanes:
+    """A value in 32 bits, and as it is meant. Sums and products are meant whole, and operators on bits are a hash."""
+
+    def __init__(self, narrow, meant=None, is_clear=True):
+        self.narrow = numpy.asarray(narrow).astype("int32")
+        self.meant = self.narrow.astype("int64") if meant is None else meant
+        self.is_clear = is_clear
+        """A comparison of what overflows is not: it is widened only if an offset shares its operand."""
+
+
+def lifted(function, kind):
+    def apply(*operands):
+        operands = [it if isinstance(it, Lanes) else Lanes(it) for it in operands]
+        meant = function(*(it.meant for it in operands)) if kind == "amount" else None
+        result = Lanes(function(*(it.narrow for it in operands)), meant, all(it.is_clear for it in operands))
+        for wrapped in (it for it in operands if (it.narrow != it.meant).any()):
+            # Triton may fold an operator that changes nothing, as in `x ^ 0`.
+            result.is_clear &= kind == "amount" or (kind == "hash" and (result.narrow != wrapped.narrow).any())
+        return result
+
+    return apply
+
+
+for kind, names in [("amount", "add sub mul lshift"), ("hash", "xor and rshift floordiv mod"), ("test", "lt gt")]:
+    for name in names.split():
+        setattr(Lanes, f"__{name}__", lifted(getattr(operator, f"__{name}__"), kind))
+FUNCTIONS = {name: lifted(getattr(numpy, name), "amount") for name in ("minimum", "maximum", "where")}
+
+
 def safe_reading(texts, keys, x, bins, n):
-    """What `Gathered` and `Counts` have to hold."""
-    scope = {"at": numpy.arange(len(keys), dtype="int32"), "key": keys, "n": n}
-    read, write, mask = (eval(texts[name], vars(numpy), scope) for name in ("read", "write", "mask"))
+    """What `Gathered` and `Counts` have to hold, if that is clear."""
+    scope = {"at": Lanes(numpy.arange(len(keys))), "key": Lanes(keys), "n": n}
+    values = [eval(texts[name], FUNCTIONS, scope) for name in ("read", "write", "mask")]
+    read, write, mask = (value.meant for value in values)
     gathered = [x[at] if 0 <= at < len(x) else 0 for at in read]
-    return gathered, numpy.bincount(write[mask & (write >= 0) & (write < bins)], minlength=bins).tolist()
+    counts = numpy.bincount(write[(mask == 1) & (write >= 0) & (write < bins)], minlength=bins).tolist()
+    return (gathered, counts) if all(value.is_clear for value in values) else None
 
 
 def test_generated_indices_give_the_safe_reading(tmp_path):
-    proved = guarded = 0
+    proved = guarded = compared = 0
     for seed in range(*map(int, SEEDS.split(".."))):
         rng = random.Random(seed)
         texts = {"read": index(rng, 3), "write": index(rng, 3), "mask": f"{index(rng, 1)} {rng.choice('<>')} n"}
@@ -78,9 +110,11 @@ def test_generated_indices_give_the_safe_reading(tmp_path):
             tensors = [torch.tensor(values, dtype=torch.int32, device=DEVICE) for values in contents]
             kernel[(blocks,)](*tensors, n)
             found = tuple(tensor.tolist() for tensor in tensors[2:])
-            assert found == safe_reading(texts, keys, x, bins, n), f"seed {seed}: {texts}"
+            wanted = safe_reading(texts, keys, x, bins, n)
+            assert wanted in (found, None), f"seed {seed}: {texts}"
+            compared += wanted is not None
             sites = check(kernel, (blocks,), *tensors, n).sites
             verdicts = [site.verdict == "proved" for site in sites if site.buffer in ("X", "Counts")]
             proved, guarded = proved + sum(verdicts), guarded + verdicts.count(False)
-    # The usual seeds give 111 and 129. Any other range may be as short as one.
-    assert SEEDS != USUAL_SEEDS or (proved >= 105 and guarded >= 120), (proved, guarded)
+    # The usual seeds give 111, 129 and 109. Any other range may be as short as one.
+    assert SEEDS != USUAL_SEEDS or (proved >= 105 and guarded >= 120 and compared >= 100), (proved, guarded, compared)

@@ -59,7 +59,10 @@ def test_check_suggests_a_contract():
 
 @pytest.mark.parametrize("right, wrong", [("predicate = 2", "predicate = 3"), ("arith.andi", "arith.ori")])
 def test_the_second_proof_refuses_a_broken_mask(monkeypatch, right, wrong):
+    def broken(text):
+        return text.replace(right, wrong) if '"tt.func"' in text else text
+
     write = Path.write_text
-    monkeypatch.setattr(Path, "write_text", lambda path, text: write(path, text.replace(right, wrong)))
+    monkeypatch.setattr(Path, "write_text", lambda path, text, *rest: write(path, broken(text), *rest))
     with pytest.raises(tileguard.Error, match="is not proved"):
         safe(triton.jit(double))[(2,)](*launch(100))

@@ -13,6 +13,18 @@ import ttir_interpreter
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
+def flattened(kinds, arguments):
+    for kind, argument in zip(kinds, arguments, strict=True):
+        if isinstance(kind, tuple):
+            yield from flattened(kind, argument)
+        elif kind != "constexpr":
+            yield argument
+
+
+def is_mended(compiled):
+    return type(compiled.src).__name__ == "MendedSource"
+
+
 class Launcher:
     """Gets what a GPU's launcher would, so the hidden arguments are those that the adapter really passes."""
 
@@ -20,10 +32,10 @@ class Launcher:
         # This is the file behind `compiled.asm["ttir"]`.
         path = get_cache_manager(metadata.hash).get_file(f"{metadata.name}.ttir")
         self.kernel, self.kinds = ttir_interpreter.Kernel(Path(path).read_text()), source.signature.values()
+        self.in_storage = "=storage" in source.fn.src
 
     def __call__(self, x, y, z, _stream, _function, _metadata, _launch_metadata, _on_enter, _on_exit, *arguments):
-        passed = [argument for kind, argument in zip(self.kinds, arguments, strict=True) if kind != "constexpr"]
-        self.kernel.run((x, y, z), passed)
+        self.kernel.run((x, y, z), list(flattened(self.kinds, arguments)), self.in_storage)
 
 
 class InterpretingDriver:

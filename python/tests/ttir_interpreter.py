@@ -160,6 +160,7 @@ ELEMENTWISE = {
     "arith.subf": (numpy.asarray, numpy.subtract),
     "arith.mulf": (numpy.asarray, numpy.multiply),
     "arith.divf": (numpy.asarray, numpy.divide),
+    "math.absi": (signed, numpy.abs),
     "math.rsqrt": (numpy.asarray, lambda a: 1 / numpy.sqrt(a)),
     # `Type.wrap` does the converting.
     **dict.fromkeys(["arith.extsi", "arith.trunci", "arith.sitofp"], (signed, numpy.asarray)),
@@ -179,10 +180,13 @@ def elementwise(name, result, operands):
     return numpy.where(undefined[0](*operands), result.junk(), value) if undefined else value
 
 
-def bytes_of(tensor):
-    """A view of a tensor's memory, from the start of its first element to the end of its last."""
+def bytes_of(tensor, in_storage):
+    """A view of the memory from a tensor's first element to its last, or of its storage, and the byte that it starts at."""
+    if in_storage:
+        whole = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+        return whole.numpy(), tensor.storage_offset() * tensor.element_size()
     elements = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride())) if tensor.numel() else 0
-    return tensor.detach().as_strided((elements,), (1,)).view(torch.uint8).numpy()
+    return tensor.detach().as_strided((elements,), (1,)).view(torch.uint8).numpy(), 0
 
 
 class Program:
@@ -292,6 +296,14 @@ class Program:
 
     tt_splat, tt_expand_dims = tt_broadcast, tt_reshape
 
+    def tt_trans(self, op, value):
+        return value.transpose([int(axis) for axis in re.search(r"order = array<i32: (.*?)>", op.line)[1].split(",")])
+
+    def tt_elementwise_inline_asm(self, op, value):
+        if not re.search(r'asm_string = "mov.b(32|64) \$0, \$1;"', op.line):
+            raise Unsupported("assembly other than a copy")
+        return value
+
     def tt_bitcast(self, op, value):
         return value.view(op.type.dtype)
 
@@ -377,13 +389,13 @@ class Kernel:
         (function,) = parse_op(next(lines), lines).regions[0]["^bb0"].ops
         (self.body,) = function.regions
 
-    def run(self, grid, arguments):
+    def run(self, grid, arguments, in_storage=False):
         """`arguments` are those of the TTIR, with a tensor for each pointer. The tensors are changed in place."""
         memory, values = {}, []
         for at, (kind, argument) in enumerate(zip(self.body["^bb0"].arguments.values(), arguments, strict=True)):
             if kind.dtype == POINTER:
-                memory[at] = bytes_of(argument)
-            values.append(numpy.array((at, 0), POINTER) if at in memory else kind.wrap(argument))
+                memory[at], start = bytes_of(argument, in_storage)
+            values.append(numpy.array((at, start), POINTER) if at in memory else kind.wrap(argument))
         with numpy.errstate(all="ignore"):
             for position in itertools.product(*map(range, grid)):
                 Program(memory, grid, position).run(self.body, values)

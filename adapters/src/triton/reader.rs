@@ -236,36 +236,38 @@ impl Reader<'_> {
             (self.visit)(&mut Visit { im, number, site, launch: &self.launch, active, offset, op, ttir: self.ttir });
         }
         if op.name == "tt.load" && im.types[op.results[0]].bits.is_some() {
-            let known =
-                self.ttir.sites[sites].iter().exactly_one().ok().and_then(|site| self.contents(im, site, mask, offset));
+            let site = self.ttir.sites[sites].iter().exactly_one().ok();
+            let known = site.and_then(|site| self.contents(im, op, site, mask, offset));
             let loaded = known.unwrap_or_else(|| im.opaque(op.results[0]));
-            let other = match op.operands.get(2) {
-                Some(&other) => im.get(other),
-                None if known.is_some() && op.operands.len() > 1 => im.opaque(op.results[0]),
-                None => loaded,
-            };
-            let value = im.p.select(mask, loaded, other);
-            im.set(op.results[0], value);
+            let value = op.operands.get(2).map(|&other| im.get(other)).map(|other| im.p.select(mask, loaded, other));
+            im.set(op.results[0], value.unwrap_or(loaded));
         }
     }
 
-    /// What a load gives, if the launch says.
-    fn contents(&self, im: &mut Importer, site: &Site, mask: Value, offset: Value) -> Option<Value> {
+    /// What a load gives but for its `other`, if the launch says.
+    fn contents(&self, im: &mut Importer, op: &Op, site: &Site, mask: Value, offset: Value) -> Option<Value> {
         (Some(site.bytes) == self.ttir.pointee_bytes(site.argument)).then_some(())?;
         let (lanes, p) = (im.lanes(site.pointer), &mut im.p);
-        Some(match self.launch.tensor(site.argument)?.contents.as_ref()? {
+        let stored = match self.launch.tensor(site.argument)?.contents.as_ref()? {
             Contents::All(values) => entry(p, offset, 0, values),
             &Contents::Between([least, most]) => p.opaque(Interval::new(least.into(), most.into()), &lanes),
             Contents::Samples(samples) => {
-                let (mut is_covered, mut value) = (p.not(mask), p.int(0));
+                let (mut is_sampled, mut value) = (p.truth(false), p.int(0));
                 for &[at, sample] in samples {
                     let (is_here, sample) = (p.compare_int(Compare::Eq, offset, at), p.int(sample));
-                    (is_covered, value) = (p.or(is_covered, is_here), p.select(is_here, sample, value));
+                    (is_sampled, value) = (p.or(is_sampled, is_here), p.select(is_here, sample, value));
                 }
-                p.assume(is_covered);
-                value
+                let has_other = p.truth(op.operands.len() > 2);
+                let is_known = p.select(mask, is_sampled, has_other);
+                p.assume(is_known);
+                return Some(value);
             }
-        })
+        };
+        // A lane that is off, or that is outside the tensor, may give anything.
+        let (end, zero) = (self.launch.tensor(site.argument)?.span[1], p.int(0));
+        let tests = [mask, p.compare(Compare::Ge, offset, zero), p.compare(Compare::Lt, offset, end)];
+        let (is_stored, anything) = (p.all(tests), im.opaque(op.results[0]));
+        Some(im.p.select(is_stored, stored, anything))
     }
 
     /// Triton takes it that `//` and `%` have no negative dividend. For one that is, it may give all lanes of an aligned

@@ -275,7 +275,7 @@ impl Judge {
             for (position, samples, is_complete) in &values {
                 let Some(Argument::Tensor(tensor)) = launch.arguments.get_mut(*position) else { continue };
                 let contents = match (is_complete, &samples[..]) {
-                    (true, _) => Contents::All(samples.iter().map(|[_, value]| *value).collect()),
+                    (true, _) if seeks_a_proof => Contents::All(samples.iter().map(|[_, value]| *value).collect()),
                     (_, &[[_, least], [_, most]]) if seeks_a_proof => Contents::Between([least, most]),
                     _ => Contents::Samples(samples.clone()),
                 };

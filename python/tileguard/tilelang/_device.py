@@ -52,7 +52,11 @@ def prepare_device_code(module: Any) -> Any:
     Such a guard never traps: it may be on a load that TileLang has lifted out of the branch that would have skipped it.
     """
     module = _OWN_PREPARE(module)
-    functions, kernels, changed = dict(module.functions.items()), defaultdict[Any, dict[str, Any]](dict), dict[Any, Any]()
+    functions, kernels, changed = (
+        dict(module.functions.items()),
+        defaultdict[Any, dict[str, Any]](dict),
+        dict[Any, Any](),
+    )
     for function in functions.values():
         if (host := function.attrs.get(_HOST)) is not None:
             kernels[host[0]][str(function.attrs[_SYMBOL])] = function

@@ -75,5 +75,7 @@ def dropped(kernel: Any, grid: Any, /, *arguments: Any, **named: Any) -> list[Dr
     if (tensor := next((it for it in tensors if hasattr(it, "new_zeros")), None)) is None:
         raise TypeError("`dropped` counts beside the tensors of a launch, so it needs one of PyTorch")
     guard.counts = tensor.new_zeros(len(counters), dtype=import_module("torch").int64)
-    guard.launch(*sizes_of(grid, bound), driver.active.get_current_stream(device), None, None, None, None, None, *values)
+    guard.launch(
+        *sizes_of(grid, bound), driver.active.get_current_stream(device), None, None, None, None, None, *values
+    )
     return tally(counters, guard.counts.tolist())
