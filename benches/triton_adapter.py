@@ -18,7 +18,7 @@ from torch.nn import functional
 import tileguard
 from benches.gpu_launch import Launch, milliseconds
 from python.tests.triton_kernels import layer_norm, matmul, rms_norm
-from tileguard.triton import safe
+from tileguard.triton import install, safe, uninstall
 
 NORMS = {"rms_norm": (rms_norm, functional.rms_norm), "layer_norm": (layer_norm, functional.layer_norm)}
 SHAPES = [(1000, 240), (1000, 1008), (100_003, 240), (100_003, 1008), (50_001, 777)]
@@ -78,10 +78,15 @@ def time_launches() -> None:
         ),
         "matmul, proved": (partial(multiply, matmul), partial(multiply, safe(matmul))),
     }
-    print("\n| Launch | Triton, us | `@safe`, us | Added |\n|---|---|---|---|")
+    print("\n| Launch | Triton, us | `@safe`, us | Added, us |\n|---|---|---|---|")
     for name, launches in pairs.items():
         peer, own = host_microseconds(*launches)
-        print(f"| {name} | {peer:.2f} | {own:.2f} | {own / peer - 1:.1%} |")
+        print(f"| {name} | {peer:.2f} | {own:.2f} | {own - peer:.2f} |")
+    own = host_microseconds(*pairs["matmul, proved"])[0]
+    install()
+    switched = host_microseconds(*pairs["matmul, proved"])[0]
+    uninstall()
+    print(f"| matmul, under the switch | {own:.2f} | {switched:.2f} | {switched - own:.2f} |")
     tail, flat = tileguard.Kernel(Path("examples/tail.tile").read_text()), a.view(-1)
     print(f"\n`Kernel` launches tail.tile in {host_microseconds(partial(tail, A=flat, B=flat.clone()))[0]:.2f} us")
 

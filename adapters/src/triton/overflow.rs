@@ -26,6 +26,9 @@ const WRAPPING: [(&str, Binary, &str); 4] = [
     ("arith.shli", Binary::Shl, "<<"),
 ];
 
+/// Nearly any loop overflows if its end is close to 2^31, which is not worth a forecast.
+const LARGEST_LIKELY_SIZE: i64 = 1 << 30;
+
 pub fn may_wrap(op: &Op) -> Option<Binary> {
     WRAPPING.iter().find(|wrapping| wrapping.0 == op.name).map(|wrapping| wrapping.1)
 }
@@ -236,7 +239,7 @@ impl Ttir {
         let forecast = |knob: Result<usize, usize>| {
             let (quantity, now, most) = match (knob, knob.err().and_then(|at| launch.arguments.get(at))) {
                 (Ok(axis), _) => (format!("num_programs({axis})"), launch.grid[axis], limits::GRID[axis]),
-                (Err(at), Some(&Argument::Integer(value))) => (self.name(at).into(), value, i32::MAX.into()),
+                (Err(at), Some(&Argument::Integer(value))) => (self.name(at).into(), value, LARGEST_LIKELY_SIZE),
                 _ => return None,
             };
             let grown = |value| {

@@ -27,7 +27,7 @@ class DryKernel(CompiledKernel):
         options, stages = backend.parse_options(dict(options or {})), dict[str, Callable[..., Any]]()
         backend.add_stages(stages, options, source.language)
         metadata = {**vars(options), "target": target, "name": source.name, "shared": 1}
-        self.metadata = namedtuple("Metadata", metadata)(**metadata)  # type: ignore[misc]
+        self.metadata = namedtuple("Metadata", metadata)(**metadata)
         self.src, self.name, self.hash, self.asm = source, source.name, source.hash(), {}
         if "ttir" in stages:
             functions, context = backend.get_codegen_implementation(options), new_context(target)

@@ -22,7 +22,7 @@ class SafeFunction(JITFunction):
     """What `safe` makes. It is launched, tuned and called from other kernels as the original is."""
 
     def __init__(self, original: Any, policy: Policy) -> None:
-        vars(self).update(vars(original), device_caches=defaultdict(self.create_binder))
+        self.__dict__.update(vars(original), device_caches=defaultdict(self.create_binder))
         self._unsafe_update_src(policy.written_into(original))
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
