@@ -2,6 +2,7 @@
 
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from types import SimpleNamespace
 from typing import Any
 
@@ -56,13 +57,13 @@ class DryDriver:
         return TARGET
 
     def get_active_torch_device(self) -> Any:
-        return __import__("torch").device("cpu")
+        return import_module("torch").device("cpu")
 
-    def get_benchmarker(self) -> Callable[..., list[float]]:
-        """Launches each candidate of the autotuner once, so that each is judged, and calls it a tie."""
-
-        def benchmark(launch: Callable[[], object], quantiles: Sequence[float]) -> list[float]:
-            launch()
-            return [1.0] * len(quantiles)
-
+    def get_benchmarker(self) -> Callable[..., Any]:
         return benchmark
+
+
+def benchmark(launch: Callable[[], object], *_: Any, quantiles: Sequence[float] | None = None, **__: Any) -> Any:
+    """Launches each candidate of a tuner once, so that each is judged, and calls it a tie."""
+    launch()
+    return [1.0] * len(quantiles) if quantiles else 1.0

@@ -15,7 +15,7 @@ from ..errors import Error, UnsafeLaunchError
 from ..findings import Findings, Mode
 from ..report import OnOob, Report, Unanalyzed, require_choice
 from . import _guard, _inductor
-from ._dry import DryDriver, DryKernel
+from ._dry import DryDriver, DryKernel, benchmark
 from ._guard import Choice, Guard
 from ._judge import Arguments, Grid
 from ._policy import Bounds, Policy
@@ -119,6 +119,7 @@ def install(
         switch.findings.remark = _NO_GPU
         _replace(driver, "_active", DryDriver())
         _replace(triton.compiler, "compile", DryKernel)
+        _replace(triton.testing, "do_bench", benchmark)
     _replace(_guard, "switch", switch)
     _inductor.follow_the_switch()
     _undo.callback(atexit.unregister, atexit.register(lambda: print(switch.findings, file=sys.stderr)))

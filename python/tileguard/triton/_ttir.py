@@ -3,6 +3,7 @@
 import hashlib
 import re
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +21,10 @@ def new_context(target: Any) -> Any:
     return context
 
 
+_reading_context = cache(new_context)
+"""Making one takes longer than most proofs."""
+
+
 def _parse(text: str, context: Any) -> Any:
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.ttir")).write_text(text, "utf-8")
@@ -34,7 +39,7 @@ def generic_ttir(compiled: Any) -> str:
         raise Error(f"Triton has kept no TTIR of `{compiled.name}`, so tileguard cannot see what it does")
     if triton.knobs.compilation.override or getattr(compiled.metadata, "ir_override", None):
         raise Error(f"an override replaces the code of `{compiled.name}`, so tileguard cannot see what it does")
-    module = _parse(compiled.asm["ttir"], new_context(compiled.metadata.target))
+    module = _parse(compiled.asm["ttir"], _reading_context(compiled.metadata.target))
     # An attribute of no dialect makes the module invalid, and MLIR prints an invalid module in the generic form.
     module.set_attr("generic", ir.builder(module.context).get_unit_attr())
     return str(module)
