@@ -77,6 +77,86 @@ def test_an_overflow_in_a_loop_is_widened():
 
 
 @triton.jit
+def first_bytes(X, Out, rows, pitch, FORM: tl.constexpr):
+    """Each form reads the start of its row, and has an overflow in another place."""
+    row = tl.program_id(0)
+    if FORM == "unsigned":
+        byte = tl.load(X + row.to(tl.uint32) * pitch)
+    elif FORM == "quotient":
+        byte = tl.load(X + row * pitch * 4 // 4)
+    elif FORM == "shift":
+        byte = tl.load(X + (row * pitch * 4 >> 2))
+    elif FORM == "cast":
+        byte = tl.load(X + (row.to(tl.int64) * pitch).to(tl.int32))
+    elif FORM == "mask":
+        byte = tl.load(X + row.to(tl.int64) * pitch, row.to(tl.int64) * pitch < rows * pitch, other=0)
+    elif FORM == "branch":
+        byte = tl.zeros((), tl.int8)
+        if row.to(tl.int64) * pitch < rows * pitch:
+            byte = tl.load(X + row.to(tl.int64) * pitch)
+    else:
+        byte = tl.zeros((), tl.int8)
+        for at in range(tl.cdiv(rows * pitch, pitch)):
+            byte += tl.load(X + at.to(tl.int64) * pitch, at == row, other=0)
+    tl.store(Out + row, byte)
+
+
+@pytest.mark.parametrize("form", ["unsigned", "quotient", "shift", "cast", "mask", "branch", "loop"])
+def test_an_overflow_is_found_wherever_it_has_a_say(form):
+    x, out = torch.empty(5, 2**30, dtype=torch.int8, device=DEVICE), zeros(5, dtype=torch.int8)
+    x[:, 0] = torch.arange(1, 6)
+    assert "overflow" in causes(check(first_bytes, (5,), x, out, 5, 2**30, form))
+    safe(first_bytes)[(5,)](x, out, 5, 2**30, form)
+    assert out.tolist() == [1, 2, 3, 4, 5]
+    assert check(first_bytes, (5,), meta(5, 64), out, 5, 64, form).proved
+
+
+def test_a_counter_that_would_wrap_is_widened():
+    @triton.jit
+    def count(Out, end, step):
+        for _ in range(0, end, step):
+            tl.atomic_add(Out, 1.0)
+
+    assert causes(check(count, (1,), out := zeros(1), 2**31 - 5, 2**30)) == ["overflow"]
+    safe(count)[(1,)](out, 2**31 - 5, 2**30)
+    assert out.item() == 2
+
+
+@pytest.mark.parametrize("dtype, rows", [(torch.uint8, 256), (torch.int16, 9000)])
+def test_an_index_of_a_narrow_type_is_widened(dtype, rows):
+    @triton.jit
+    def look_up(Book, Codes, Out):
+        tl.store(Out + tl.program_id(0), tl.load(Book + tl.load(Codes + tl.program_id(0)) * 8))
+
+    safe(look_up)[(2,)](counting(rows, 8), indices(1, rows - 1).to(dtype), out := zeros(2))
+    assert out.tolist() == [8, 8 * (rows - 1)]
+
+
+@triton.jit
+def stirred(Table, Keys, Out, size, FORM: tl.constexpr):
+    lane = tl.arange(0, 8)
+    hashed = lane * 1103515245 + 12345
+    if FORM == "keep":
+        at = tl.load(Keys) * 8 + lane
+        value = tl.where(at * 1103515245 + 12345 > 0, tl.load(Table + at), -1)
+    elif FORM == "remainder":
+        value = tl.load(Table + size + (hashed - hashed // size * size))
+    elif FORM == "low bits":
+        value = tl.load(Table + (hashed - (hashed >> 4 << 4)))
+    else:
+        value = tl.load(Table + (lane * 100).to(tl.uint8) * 3)
+    tl.store(Out + lane, value)
+
+
+@pytest.mark.parametrize("form", ["keep", "remainder", "low bits", "byte"])
+def test_a_wrap_that_is_meant_gives_the_same_bits(form):
+    arguments, wanted, out = (counting(256), indices(3)), zeros(8), zeros(8)
+    stirred[(1,)](*arguments, wanted, 100, form)
+    safe(stirred)[(1,)](*arguments, out, 100, form)
+    assert torch.equal(out, wanted) and set(causes(check(stirred, (1,), *arguments, out, 100, form))) <= {"data"}
+
+
+@triton.jit
 def buckets(Table, Out, pitch):
     lane = tl.arange(0, 16)
     tl.store(Out + lane, tl.load(Table + tl.program_id(0) * pitch + ((lane * 1664525 * 4099) >> 20 & 63)))
@@ -120,6 +200,30 @@ def test_each_axis_of_three_is_held_to_its_size():
     assert (x == 1).all()
 
 
+@pytest.mark.parametrize("width", [6, 4, 11])
+def test_a_column_is_held_in_rows_that_are_loaded(width):
+    @triton.jit
+    def scatter_rows(X, Rows, Out, width):
+        for start in range(0, width, 8):
+            columns = start + tl.arange(0, 8)
+            values = tl.load(X + tl.program_id(0) * width + columns)
+            tl.store(Out + tl.load(Rows + tl.program_id(0)) * width + columns, values)
+
+    safe(scatter_rows)[(3,)](x := counting(3, width), indices(2, 1, 0), out := zeros(3, width), width)
+    assert torch.equal(out, x.flip(0))
+
+
+@pytest.mark.parametrize("shape", [(24,), (3, 8), (6, 4)])
+def test_a_flat_kernel_gets_a_flat_mask_at_any_shape(shape):
+    @triton.jit
+    def shifted(X, Out):
+        at = tl.program_id(0) * 8 + tl.arange(0, 8)
+        tl.store(Out + at + 3, tl.load(X + at - 1))
+
+    safe(shifted)[(3,)](counting(*shape), out := zeros(*shape))
+    assert out.flatten().tolist() == [0] * 4 + list(range(20))
+
+
 @triton.jit
 def windows(X, Out, count, hop):
     at = tl.program_id(0) * hop + tl.arange(0, 8)
@@ -140,6 +244,16 @@ def test_the_gaps_of_a_view_are_not_its_elements():
     assert out.tolist() == [0 + 1 + 2 + 3 + 6 + 7, 8 + 9 + 12 + 13 + 14 + 15]
     assert not is_mended(safe(windows, bounds={"X": "storage"})[(2,)](view, out, 16, 8))
     assert out.tolist() == [sum(range(8)), sum(range(8, 16))]
+
+
+def test_a_view_is_not_called_unsafe_for_being_hard_to_describe():
+    @triton.jit
+    def by_words(X, Out, pitch):
+        tl.store(Out, tl.load(X.to(tl.pointer_type(tl.int32)) + pitch + 1))
+
+    assert check(by_words, (1,), zeros(2, 16, dtype=torch.int8)[:, :8], zeros(1), 4).proved
+    odd = zeros(2, 17, dtype=torch.int8)[:, :8]
+    assert causes(check(safe(by_words, bounds="tensor"), (1,), odd, zeros(1), 4)) == ["unproved"]
 
 
 def test_nothing_is_asked_where_both_meanings_agree():
@@ -190,6 +304,24 @@ def test_a_write_through_an_index_that_is_not_there_is_dropped():
     out = zeros(3)
     safe(count)[(1,)](indices(2, 1, 2), out)
     assert out.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("form", ["rebased", "swapped", "linked"])
+def test_pointers_that_a_loop_exchanges_are_mended(form):
+    @triton.jit
+    def chase(X, Next, FORM: tl.constexpr):
+        here, there = X, X + 1
+        for step in range(4):
+            tl.atomic_add(here, 1.0)
+            if FORM == "rebased":
+                here = X + tl.load(Next + step)
+            elif FORM == "swapped":
+                here, there = there, here + 2
+            else:
+                here, there = there, there + tl.load(Next + step)
+
+    safe(chase)[(1,)](x := zeros(3), indices(1, 7, 2, 0), form)
+    assert x.tolist() == [1, 1, 1]
 
 
 def test_a_negative_dividend_is_hidden_from_the_vectorizer():

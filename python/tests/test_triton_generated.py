@@ -62,13 +62,13 @@ class Lanes:
         self.narrow = numpy.asarray(narrow).astype("int32")
         self.meant = self.narrow.astype("int64") if meant is None else meant
         self.is_clear = is_clear
-        """A comparison of what overflows is not: it is widened only if an offset shares its operand."""
+        """What overflows and is then compared, clamped or shifted down is not: that depends on the rest of the kernel."""
 
 
 def lifted(function, kind):
     def apply(*operands):
         operands = [it if isinstance(it, Lanes) else Lanes(it) for it in operands]
-        meant = function(*(it.meant for it in operands)) if kind == "amount" else None
+        meant = function(*(it.meant for it in operands)) if kind in ("amount", "clamp") else None
         result = Lanes(function(*(it.narrow for it in operands)), meant, all(it.is_clear for it in operands))
         for wrapped in (it for it in operands if (it.narrow != it.meant).any()):
             # Triton may fold an operator that changes nothing, as in `x ^ 0`.
@@ -78,10 +78,11 @@ def lifted(function, kind):
     return apply
 
 
-for kind, names in [("amount", "add sub mul lshift"), ("hash", "xor and rshift floordiv mod"), ("test", "lt gt")]:
+for kind, names in [("amount", "add sub mul lshift"), ("hash", "xor and floordiv mod"), ("test", "lt gt rshift")]:
     for name in names.split():
         setattr(Lanes, f"__{name}__", lifted(getattr(operator, f"__{name}__"), kind))
-FUNCTIONS = {name: lifted(getattr(numpy, name), "amount") for name in ("minimum", "maximum", "where")}
+FUNCTIONS = {name: lifted(getattr(numpy, name), "clamp") for name in ("minimum", "maximum")}
+FUNCTIONS["where"] = lifted(numpy.where, "amount")
 
 
 def safe_reading(texts, keys, x, bins, n):

@@ -41,8 +41,8 @@ class Finding:
 
     @property
     def identity(self) -> tuple[str, ...]:
-        """The same when the line moves, and on another machine."""
-        return Path(self.file or "").name, self.kernel, self.source, self.cause
+        """The same when the line moves, on another machine, and whichever kernel meets it first."""
+        return Path(self.file or self.kernel).name, self.source, self.cause
 
     def __str__(self) -> str:
         return f"{f'{self.file}:{self.line}: ' if self.file else ''}in `{self.kernel}`: {self.message}"

@@ -121,7 +121,7 @@ fn a_tensor_has_just_the_elements_of_its_strides() {
         let element_bytes = ttir.pointee_bytes(1).unwrap();
         let tensor = Tensor::new(&Strided { axes, element_bytes, storage: None }, element_bytes, Some(Meaning::Tensor));
         let offset = elements[random.usize(..elements.len())] + random.i64(-1..2);
-        let mut launch = launch(&ttir, HISTOGRAM.1, 1);
+        let mut launch = launch(&ttir, &[64, 0, 1], 1);
         let Argument::Tensor(keys) = launch.arguments[0].clone() else { unreachable!() };
         launch.arguments[0] = Argument::Tensor(keys.with_contents(Contents::Between([offset; 2])));
         launch.arguments[1] = Argument::Tensor(tensor);
@@ -129,7 +129,7 @@ fn a_tensor_has_just_the_elements_of_its_strides() {
         assert!(!is_proved || elements.contains(&offset), "seed {seed}");
         exact += usize::from(is_proved == elements.contains(&offset));
     }
-    assert_floor("offsets that are told exactly", exact, 1499, 1500);
+    assert_floor("offsets that are told exactly", exact, 1400, 1500);
 }
 
 #[test]

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
+use super::amounts::{LoopTests, write_out_loop_tests};
 use super::edit::Body;
 use super::flow::{Flow, Ids, each_op};
 use super::pointers::{Bases, Traced, bases};
@@ -48,6 +49,7 @@ pub struct Ttir {
     /// Of the arguments.
     names: Vec<String>,
     pub(super) body: Body,
+    pub(super) loops: Vec<LoopTests>,
     pub(super) bases: Bases,
     pub(super) traced: Traced,
     pub(super) sites: Vec<Site>,
@@ -68,7 +70,8 @@ impl Ttir {
         for (_, callee) in functions.iter().enumerate().filter(|&(at, _)| at != position) {
             each_op(&callee.regions, &mut |op| calls_touch_memory |= may_touch_memory(op, &tables));
         }
-        let body = Body { function: functions[position].clone(), tables };
+        let mut body = Body { function: functions[position].clone(), tables };
+        let loops = write_out_loop_tests(&mut body);
         let (flow, tables) = (Flow::of(&body.function), &body.tables);
         let bases = bases(&body, &flow);
         let sites = sites(&flow, tables, &bases);
@@ -80,7 +83,7 @@ impl Ttir {
             flow.ops.iter().filter(is_unanalyzed).map(|op| (op.name.clone(), tables.place(op.handle))).collect();
         let roots = sites.iter().flat_map(|site| [site.pointer].into_iter().chain(site.mask)).chain(flow.controls());
         let (deciding, traced) = (flow.backward(roots, |op| &op.operands), Traced::new(body.clone(), &bases));
-        Ok(Self { module, position, names, body, bases, traced, sites, deciding, unanalyzed })
+        Ok(Self { module, position, names, body, loops, bases, traced, sites, deciding, unanalyzed })
     }
 
     pub fn argument_count(&self) -> usize {

@@ -141,6 +141,12 @@ impl<N: Copy> Tensor<N> {
         if self.meaning == Some(Meaning::Storage) { 0 } else { self.gaps.len() }
     }
 
+    /// Whether its gaps say what is an element, for a pointer whose elements are `ratio` times as wide as its own.
+    pub(super) fn has_clear_gaps(&self, ratio: i64, known: impl Fn(N) -> Option<i64>) -> bool {
+        let mut edges = self.gaps.iter().map(|gap| gap[0]).chain([self.span[0]]);
+        !self.is_interleaved && (ratio <= 1 || edges.all(|edge| known(edge).is_some_and(|edge| edge % ratio == 0)))
+    }
+
     /// A number of it, and what to multiply that by.
     pub(super) fn limit(&self, kind: LimitKind) -> (N, i64) {
         let ends = if self.meaning == Some(Meaning::Storage) { self.storage } else { self.span };

@@ -17,6 +17,7 @@ use super::reader::{Breadth, Scope, read_bounds};
 use super::total::Undefined;
 use crate::host::{self, Adapter, Form, Outside, Program, Rewrite};
 use crate::ir;
+use crate::ssa::Op;
 
 pub struct Legalized {
     /// `None` if the kernel runs as it is.
@@ -88,14 +89,12 @@ impl Ttir {
 
     fn legalize_in<E: From<Error>>(&self, scope: Scope, options: Options, compile: Compile<E>) -> Result<Legalized, E> {
         let (mut masks, (mut model, numbers)) = (Masks::none(self), read_bounds(self, &self.traced, scope));
-        if !model.may_overflow.is_empty() {
+        if !model.suspects.is_empty() {
             let findings = model.program.findings(true).map_err(Error::from)?;
             let is_unsafe = |number| {
                 numbers.iter().zip(&findings).any(|(&own, found)| own == number && found[0].counterexample.is_some())
             };
-            let overflows = self.overflows(scope, &model.may_overflow, &is_unsafe)?;
-            masks.widened =
-                overflows.into_iter().flatten().flat_map(|overflow| overflow.culprits).sorted().dedup().collect();
+            masks.widened = self.overflows(scope, &model.suspects, &is_unsafe)?.widened;
         }
         let is_widened = !masks.widened.is_empty();
         let (traced, first) = match is_widened {
@@ -122,7 +121,10 @@ impl Ttir {
         for load in flow.ops.iter().filter(|op| may_be_absent(op, &self.body.tables.types)) {
             let Some(number) = self.sites_of(load).find(|&number| masks.sites[number].ends.lower) else { continue };
             let inputs = flow.backward([load.operands[0]], |op| &op.operands);
-            let is_loaded = inputs.iter().any(|&id| flow.definition(id).is_some_and(|op| op.name == "tt.load"));
+            let is_opaque = |op: &Op| {
+                matches!(&op.name[..], "tt.load" | "tt.atomic_rmw" | "tt.reduce" | "tt.scan" | "arith.fptosi")
+            };
+            let is_loaded = inputs.iter().any(|&id| flow.definition(id).is_some_and(is_opaque));
             if !is_loaded && !PRESENCE.between(&flow, [load.results[0]], written_pointers(&flow)).is_empty() {
                 let site = &self.sites[number];
                 return Err(Error::IndexBeforeStart {
@@ -169,16 +171,16 @@ impl<E: From<Error>> LaunchAdapter<'_, E> {
         }
         let ends = Ends::of(bounds.iter().filter(|check| check.bound == 0));
         let gaps = if bounds.iter().any(|check| check.bound > 0) { tensor.gap_count() } else { 0 };
-        if gaps > 0 && (tensor.is_interleaved || Some(site.bytes) > ttir.pointee_bytes(site.argument)) {
+        if gaps > 0 && !tensor.has_clear_gaps(site.bytes / ttir.pointee_bytes(site.argument).unwrap_or(1), Some) {
             return Err(Error::Interleaved { place, buffer });
         }
         let has_plain_rows = tensor.meaning != Some(Meaning::Storage) && tensor.span[0] == 0 && gaps == 0;
         let in_one_row = doubts.columns.iter().find(|column| {
-            let is_held = column.open == Ends::NONE || column.overrun.is_some();
+            let is_held = column.open == Ends::NONE || column.lacks_mask;
             is_held && has_plain_rows && matches!(column.limit, LimitKind::Columns { pitches: None, .. })
         });
         let by_row = in_one_row.map(|column| column.split.clone());
-        let columns = doubts.columns.into_iter().filter(|column| column.overrun.is_some());
+        let columns = doubts.columns.into_iter().filter(|column| column.lacks_mask);
         Ok(SiteMask {
             ends,
             by_row,

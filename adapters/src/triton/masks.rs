@@ -8,12 +8,12 @@ use super::flags::Flags;
 use super::flow::{Flow, Ids, Source};
 use super::kernel::Ttir;
 use super::launch::{Launch, Limit, LimitKind};
-use super::overflow::widen;
 use super::pointers::{Traced, pointer_operands};
 use super::rows::{Part, Split};
 use super::sites::{Site, access, mask_of};
 use super::syntax::{integer_bits, shape_and_element};
 use super::total::{Undefined, make_total};
+use super::widen::widen;
 use crate::host::{Check, Outside, Test, Verb};
 use crate::ir::{Binary, Compare};
 use crate::ssa::{Block, Id, Op};
@@ -66,7 +66,7 @@ fn kind_of(value: i64) -> Option<(u32, bool)> {
 /// All that makes a mended kernel differ from its original.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Masks {
-    /// The results that overflow.
+    /// The values that are worked out in 64 bits.
     pub(super) widened: Vec<Id>,
     pub(super) made_total: Vec<Undefined>,
     /// By site.

@@ -1,120 +1,25 @@
-//! Finds the 32-bit arithmetic that overflows on its way to a pointer, and makes it in 64 bits.
+//! Finds the arithmetic that overflows on its way to a pointer, or to the mask, the branch or the loop that governs one.
 //!
-//! A wrap that goes through a shift or an operator on bits is a hash, and stays. One that goes through a division may be
-//! either, and is taken for an overflow only where it is seen to take an access outside.
+//! A wrap in a sum or a product is an overflow. One that goes on through an operator on bits is a hash. Through a
+//! quotient, a remainder or a cast it may be either, and the tensor decides: it is an overflow if it is seen to take the
+//! access outside, or, but for a remainder, if the access is proved to be inside without it.
 
 use itertools::Itertools;
 
-use super::edit::{Body, Companions, Emitter, Shadow};
+use super::amounts::{Amounts, Reach, summands, wrapping};
+use super::edit::{Companions, Emitter};
 use super::flags::Flags;
-use super::flow::{Flow, Ids, Source, is_move};
+use super::flow::{Flow, Ids, each_op};
 use super::kernel::{Error, Ttir};
-use super::launch::{Argument, Launch};
-use super::pointers::{Traced, pointer_operands};
-use super::reader::{Scope, read};
-use super::sites::{Site, mask_of};
+use super::pointers::Traced;
+use super::reader::{Breadth, REQUIRE, Scope, Suspects, read, read_bounds};
+use super::sites::{Site, access, mask_of};
 use super::syntax::integer_bits;
+use super::widen::{Widened, unsigned_parts, widen};
 use crate::Place;
-use crate::host::{Bound, Finding, Form, Role, Subject};
-use crate::ir::{Binary, Compare, limits};
+use crate::host::Finding;
+use crate::ir::Compare;
 use crate::ssa::{Id, Op};
-
-const WRAPPING: [(&str, Binary, &str); 4] = [
-    ("arith.addi", Binary::Add, "+"),
-    ("arith.subi", Binary::Sub, "-"),
-    ("arith.muli", Binary::Mul, "*"),
-    ("arith.shli", Binary::Shl, "<<"),
-];
-
-/// Nearly any loop overflows if its end is close to 2^31, which is not worth a forecast.
-const LARGEST_LIKELY_SIZE: i64 = 1 << 30;
-
-pub fn may_wrap(op: &Op) -> Option<Binary> {
-    WRAPPING.iter().find(|wrapping| wrapping.0 == op.name).map(|wrapping| wrapping.1)
-}
-
-/// The operands whose low bits are all that the low bits of the result depend on.
-fn summands(op: &Op) -> &[Id] {
-    match &op.name[..] {
-        "arith.shli" => &op.operands[..1],
-        "arith.select" => &op.operands[1..],
-        "scf.for" => &op.operands,
-        _ if may_wrap(op).is_some() || is_move(op) => &op.operands,
-        _ => &[],
-    }
-}
-
-/// The operands that the result is meant to have the whole values of.
-fn amounts(op: &Op, through_divisions: bool) -> &[Id] {
-    match &op.name[..] {
-        "arith.minsi" | "arith.maxsi" => &op.operands,
-        "arith.divsi" | "arith.remsi" if through_divisions => &op.operands,
-        _ => summands(op),
-    }
-}
-
-/// What the offset of a site is made of.
-fn offset_parts(flow: &Flow, site: &Site, through_divisions: bool) -> Ids {
-    flow.backward([site.pointer], |op| match &op.name[..] {
-        "tt.addptr" | "arith.extsi" => &op.operands,
-        "tt.bitcast" => pointer_operands(op),
-        _ => amounts(op, through_divisions),
-    })
-}
-
-struct Widening;
-
-impl Shadow for Widening {
-    const ELEMENT: &'static str = "i64";
-
-    fn plain(&self, emit: &mut Emitter, id: Id) -> Id {
-        emit.wide(id)
-    }
-
-    fn derive(&self, emit: &mut Emitter, op: &Op, of: &dyn Fn(&mut Emitter, Id) -> Id) -> Id {
-        if op.name == "arith.trunci" {
-            return op.operands[0];
-        }
-        let operand = |(at, &id): (usize, &Id)| if op.name == "arith.select" && at == 0 { id } else { of(emit, id) };
-        let operands = op.operands.iter().enumerate().map(operand).collect_vec();
-        emit.again(op, &operands, "i64")
-    }
-}
-
-/// Works `seeds`, and the amounts that are made of them, out in 64 bits too. Pointers, comparisons, extensions and loops
-/// then use those. Gives the wide form of each.
-pub fn widen(body: &mut Body, seeds: &[Id]) -> Companions {
-    let wanted = Flow::of(&body.function).forward(seeds.iter().copied(), |op| amounts(op, true));
-    let is_widened_loop = |op: &Op| op.name == "scf.for" && op.operands[..3].iter().any(|bound| wanted.contains(bound));
-    body.edit(|emit, mut op| {
-        if is_widened_loop(&op) {
-            let block = &mut op.regions[0][0];
-            let narrow = std::mem::replace(&mut block.arguments[0], emit.tables.value("i64".into()));
-            let cut = emit.tables.op(op.handle, "arith.trunci", &block.arguments[..1], None, String::new());
-            block.ops.insert(0, Op { results: vec![narrow], ..cut });
-        }
-        emit.ops.push(op);
-    });
-    let wide = body.shadow(&wanted, &Widening);
-    body.edit(|emit, mut op| {
-        let users = match &op.name[..] {
-            "tt.addptr" => 1..2,
-            "arith.extsi" => 0..1,
-            // The predicates after these are unsigned.
-            "arith.cmpi" if op.int("predicate") < Some(6) => 0..2,
-            "scf.for" => 0..3,
-            _ => 0..0,
-        };
-        if op.operands[users.clone()].iter().any(|id| wide.contains_key(id)) {
-            op.operands[users].iter_mut().for_each(|id| *id = wide.get(id).copied().unwrap_or_else(|| emit.wide(*id)));
-            if op.name == "arith.extsi" {
-                return emit.define(op.results[0], op.operands[0]);
-            }
-        }
-        emit.ops.push(op);
-    });
-    wide
-}
 
 /// Of one site.
 pub struct Overflow {
@@ -124,145 +29,202 @@ pub struct Overflow {
     pub finding: Finding,
 }
 
-/// Where a launch that is proved would first overflow, if it grew.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Forecast {
-    /// Such as `*`.
-    pub operator: &'static str,
-    pub place: Place,
-    /// What grows: `num_programs(0)`, or the name of an argument.
-    pub quantity: String,
-    /// In this launch, and in the least that overflows.
-    pub values: [i64; 2],
-    /// The argument that the offset is into, and its elements in this launch.
-    pub buffer: String,
-    pub elements: i64,
+#[derive(Default)]
+pub struct Overflows {
+    /// By site, as far as there are any.
+    pub by_site: Vec<Option<Overflow>>,
+    /// What has to be wide so that none happens.
+    pub widened: Vec<Id>,
+}
+
+fn condition_of(op: &Op) -> Option<Id> {
+    matches!(&op.name[..], "scf.if" | "scf.condition" | "cf.cond_br").then(|| op.operands[0]).or_else(|| mask_of(op))
+}
+
+/// The values that the search is among.
+struct Search<'a> {
+    ttir: &'a Ttir,
+    amounts: Amounts<'a>,
+    suspects: &'a Suspects,
+}
+
+impl Search<'_> {
+    /// `counts_casts` is for where the tensor has decided.
+    fn seeds(&self, parts: &Ids, counts_casts: bool) -> Ids {
+        let (flow, Suspects { signed, unsigned, cuts }) = (&self.amounts.flow, self.suspects);
+        let hides_a_wrap = |op: &Op| op.name == "arith.extui" && !unsigned_parts(flow, op).is_disjoint(unsigned);
+        let is_cast = |id: &Id| cuts.contains(id) || flow.definition(*id).is_some_and(hides_a_wrap);
+        parts.iter().copied().filter(|id| signed.contains(id) || counts_casts && is_cast(id)).collect()
+    }
+
+    /// All that `roots` are computed from, up to any loads.
+    fn inputs(&self, roots: impl IntoIterator<Item = Id>) -> Ids {
+        self.amounts.flow.backward(roots, |op| if access(op).is_some() { &[] } else { &op.operands })
+    }
+
+    /// The amounts of the comparisons of positions, with those of loops.
+    fn compared(&self, offsets: &Ids, counts: impl Fn(Id) -> bool) -> Ids {
+        let of_loops =
+            self.ttir.loops.iter().flat_map(|own| own.tests).filter_map(|id| self.amounts.flow.definition(id));
+        let comparisons = self.amounts.comparisons(offsets).into_iter().chain(of_loops);
+        let sides = comparisons.filter(|op| counts(op.results[0])).flat_map(|op| op.operands.clone());
+        self.amounts.parts(sides, Reach::QUOTIENTS)
+    }
+
+    /// What has to be wide with `seeds`, among `offsets` and what is compared with those.
+    fn spread(&self, seeds: &Ids, offsets: &Ids) -> Vec<Id> {
+        let counters = self.ttir.loops.iter().filter(|own| seeds.contains(&own.next)).map(|own| own.counter);
+        let known = offsets | &self.compared(offsets, |_| true);
+        self.amounts.made_of(seeds.iter().copied().chain(counters), &known).into_iter().sorted().collect()
+    }
+
+    /// The amounts in the sites' offsets, and those of them that may overflow.
+    fn in_offsets(&self, scope: Scope, is_unsafe: &dyn Fn(usize) -> bool) -> Result<[Ids; 2], Error> {
+        let (mut offsets, mut seeds, mut doubtful) = (Ids::default(), Ids::default(), Vec::new());
+        // A contract has to hold for whatever the tensors of its launches would decide.
+        let is_exact = matches!(scope.breadth, Breadth::Exact);
+        for (number, site) in self.ttir.sites.iter().enumerate() {
+            let reach = if is_unsafe(number) { Reach::ALL_BUT_HASHES } else { Reach::SUMS };
+            let [sure, further] = [reach, Reach { hashes: is_exact, ..Reach::QUOTIENTS }]
+                .map(|reach| self.amounts.parts([site.pointer], reach));
+            let (sure_seeds, further_seeds) = (self.seeds(&sure, is_unsafe(number)), self.seeds(&further, true));
+            if !further_seeds.is_subset(&sure_seeds) {
+                doubtful.push((number, further_seeds, further));
+            }
+            offsets.extend(sure);
+            seeds.extend(sure_seeds);
+        }
+        if is_exact && !doubtful.is_empty() {
+            let [all_seeds, all_offsets] = doubtful
+                .iter()
+                .fold([seeds.clone(), offsets.clone()], |[seeds, offsets], own| [&seeds | &own.1, &offsets | &own.2]);
+            let mut body = self.ttir.body.clone();
+            widen(&mut body, &self.spread(&all_seeds, &all_offsets));
+            let (mut model, numbers) = read_bounds(self.ttir, &Traced::new(body, &self.ttir.bases), scope);
+            let findings = model.program.findings(false)?;
+            doubtful
+                .retain(|own| numbers.iter().zip(&findings).any(|(&at, found)| at == own.0 && found[0].is_proved()));
+        }
+        for (_, own_seeds, own_offsets) in doubtful {
+            seeds.extend(own_seeds);
+            offsets.extend(own_offsets);
+        }
+        Ok([offsets, seeds])
+    }
+
+    /// The conditions that decide whether a site runs, and for which lanes.
+    fn conditions(&self, site: &Site) -> Vec<Id> {
+        let (mut conditions, inputs) = (Vec::from_iter(site.mask), self.inputs([site.pointer]));
+        for op in &self.amounts.flow.ops {
+            let mut encloses = false;
+            each_op(&op.regions, &mut |inner| encloses |= inner.handle == site.handle);
+            let governs = encloses || matches!(&op.name[..], "scf.condition" | "cf.cond_br");
+            conditions.extend(condition_of(op).filter(|_| governs));
+            let hands_on = || op.results.iter().any(|id| inputs.contains(id));
+            let of_loop = self.ttir.loops.iter().filter(|own| own.handle == op.handle && (encloses || hands_on()));
+            conditions.extend(of_loop.flat_map(|own| own.tests));
+        }
+        conditions
+    }
 }
 
 impl Ttir {
-    /// The operator and the place of the operation that gives `id`.
-    pub(super) fn describe_overflow(&self, id: Id) -> (&'static str, Place) {
-        let op = Flow::of(&self.body.function).definition(id);
-        let operator = WRAPPING.iter().find(|wrapping| op.is_some_and(|op| op.name == wrapping.0));
-        (operator.map_or("", |wrapping| wrapping.2), op.and_then(|op| self.body.tables.place(op.handle)))
+    /// The operator, the bits and the place of the operation that gives `id`.
+    pub(super) fn describe_overflow(&self, id: Id) -> (&'static str, u32, Place) {
+        let flow = Flow::of(&self.body.function);
+        let extension = flow.definition(id).filter(|op| op.name == "arith.extui");
+        let id = extension.and_then(|op| unsigned_parts(&flow, op).into_iter().min()).unwrap_or(id);
+        let (op, bits) = (flow.definition(id), integer_bits(&self.body.tables.types[id]).unwrap_or(32));
+        let operator = op.and_then(wrapping).map_or("to", |wrapping| wrapping.1);
+        (operator, bits, op.and_then(|op| self.body.tables.place(op.handle)))
     }
 
-    /// By site. `suspects` are from the ranges of the kernel's model, and `is_unsafe` says which sites have been seen to
-    /// go outside.
+    /// `is_unsafe` says which sites have been seen to go outside.
     pub(super) fn overflows(
         &self,
         scope: Scope,
-        suspects: &Ids,
+        suspects: &Suspects,
         is_unsafe: &dyn Fn(usize) -> bool,
-    ) -> Result<Vec<Option<Overflow>>, Error> {
-        let mut found = Vec::from_iter(self.sites.iter().map(|_| None));
+    ) -> Result<Overflows, Error> {
         if suspects.is_empty() {
-            return Ok(found);
+            return Ok(Overflows::default());
         }
-        let flow = Flow::of(&self.body.function);
-        let parts =
-            self.sites.iter().enumerate().flat_map(|(number, site)| offset_parts(&flow, site, is_unsafe(number)));
-        let seeds = parts.filter(|id| suspects.contains(id)).sorted().dedup().collect_vec();
+        let search = Search { ttir: self, amounts: Amounts::new(&self.body), suspects };
+        let [offsets, mut seeds] = search.in_offsets(scope, is_unsafe)?;
+        let conditions = self.sites.iter().map(|site| search.conditions(site)).collect_vec();
+        let (flow, deciding) = (&search.amounts.flow, search.inputs(conditions.iter().flatten().copied()));
+        // Any loaded integer may overflow. That is worth 64 bits only where it moves a pointer.
+        let loads = flow.ops.iter().filter(|op| access(op).is_some()).flat_map(|op| op.results.clone());
+        let loaded = flow.forward(loads, |op| &op.operands);
+        seeds.extend(&search.seeds(&search.compared(&offsets, |id| deciding.contains(&id)), false) - &loaded);
         if seeds.is_empty() {
-            return Ok(found);
+            return Ok(Overflows::default());
         }
-        let (traced, flags) = self.with_flags_of_overflow(&seeds);
-        let mut questions = Vec::new();
+
+        let (traced, flags) = self.with_flags_of_overflow(&search.spread(&seeds, &offsets), &conditions);
+        let mut of_pointers = Vec::new();
         let mut model = read(self, &traced, scope, &mut |visit| {
-            let [pointer, mask] = [Some(visit.site.pointer), mask_of(visit.op)].map(|id| flags.get(&id?).copied());
-            // A mask that overflows may turn off the very lanes in which the pointer does.
-            for (flag, is_masked) in
-                [(pointer, true), (mask, false)].into_iter().filter_map(|(flag, it)| Some((flag?, it)))
-            {
-                let (fits, p) = (visit.im.get(flag), &mut visit.im.p);
-                let (index, size, always) = (p.not(fits), p.int(1), p.truth(true));
-                let bound = Bound { role: Role::Inside, index, size, subject: Subject::Span(visit.site.argument) };
-                visit.ask_where(if is_masked { visit.active } else { always }, vec![bound], Form::Fixed);
-                questions.push(visit.number);
+            if let Some(&flag) = flags.get(&visit.site.pointer) {
+                of_pointers.push((visit.require(flag), visit.number));
             }
         });
-        for (number, mut findings) in questions.into_iter().zip(model.program.findings(true)?) {
-            let (site, finding) = (&self.sites[number], findings.remove(0));
-            let is_known =
-                found[number].as_ref().is_some_and(|known: &Overflow| known.finding.counterexample.is_some());
-            if !finding.open.is_empty() && !is_known {
-                let inputs = flow.backward([site.pointer].into_iter().chain(site.mask), |op| {
-                    if op.name == "tt.load" { &[] } else { &op.operands }
-                });
-                let culprits = seeds.iter().copied().filter(|seed| inputs.contains(seed)).collect();
-                found[number] = Some(Overflow { culprits, finding });
-            }
-        }
-        Ok(found)
+        let findings = model.program.findings(true)?;
+        let of_site = |(number, site): (usize, &Site)| {
+            let of_pointer = of_pointers.iter().filter(|own| own.1 == number).map(|own| (own.0, site.pointer));
+            let of_conditions = conditions[number].iter().cartesian_product(&model.required);
+            let of_conditions =
+                of_conditions.filter(|(id, own)| flags.get(id) == Some(&own.1)).map(|(&id, own)| (own.0, id));
+            let open =
+                of_pointer.chain(of_conditions).filter(|&(at, _)| !findings[at][0].open.is_empty()).collect_vec();
+            let &(worst, root) = open.iter().min_by_key(|&&(at, _)| findings[at][0].counterexample.is_none())?;
+            let [first, all] = [search.inputs([root]), search.inputs(open.iter().map(|own| own.1))];
+            let culprits = (&all & &seeds).into_iter().sorted_by_key(|id| (!first.contains(id), *id)).collect();
+            Some(Overflow { culprits, finding: findings[worst][0].clone() })
+        };
+        let by_site = self.sites.iter().enumerate().map(of_site).collect_vec();
+        let culprits = by_site.iter().flatten().flat_map(|overflow| overflow.culprits.clone()).collect();
+        Ok(Overflows { widened: search.spread(&culprits, &offsets), by_site })
     }
 
-    /// The kernel with `seeds` widened, and for its pointers and masks whether they would be the same without that.
-    fn with_flags_of_overflow(&self, seeds: &[Id]) -> (Traced, Companions) {
+    /// The kernel with `widened` wide, and for its pointers and conditions whether they would be the same without that.
+    fn with_flags_of_overflow(&self, widened: &[Id], conditions: &[Vec<Id>]) -> (Traced, Companions) {
         let mut body = self.body.clone();
-        let wide: Ids = widen(&mut body, seeds).into_values().collect();
-        let flow = Flow::of(&body.function);
+        let Widened { signed, unsigned } = widen(&mut body, widened);
+        let (flow, mut formulas) = (Flow::of(&body.function), signed.clone());
         // A wide value is defined as a copy of its formula.
-        let copies = flow.ops.iter().filter(|op| op.results.first().is_some_and(|result| wide.contains(result)));
-        let formulas: Ids =
-            copies.filter(|op| op.regions.is_empty()).flat_map(|op| [op.operands[0], op.results[0]]).collect();
+        for (&wide, &bits) in &signed {
+            flow.definition(wide).into_iter().for_each(|copy| _ = formulas.entry(copy.operands[0]).or_insert(bits));
+        }
         // An overflow in a sum may cancel, so a value is tested only where more than its low bits is used.
-        let needs_all_bits = |op: &Op| summands(op).is_empty() || !formulas.contains(&op.results[0]);
-        let users = flow.ops.iter().filter(|op| op.regions.is_empty() && op.results.len() == 1 && needs_all_bits(op));
-        let users = users.filter(|op| op.operands.iter().any(|id| wide.contains(id))).map(|op| op.results[0]).collect();
+        let range = |op: &Op, id: Id| match (signed.get(&id), unsigned.get(&id)) {
+            (Some(bits), _) if summands(op).is_empty() || formulas.get(&op.results[0]) != Some(bits) => {
+                Some([-1 << (bits - 1), (1 << (bits - 1)) - 1])
+            }
+            (_, bits) => bits.map(|bits| [0, (1 << bits) - 1]),
+        };
+        let users = flow.ops.iter().filter(|op| op.regions.is_empty() && op.results.len() == 1);
+        let users =
+            users.filter(|op| op.operands.iter().any(|&id| range(op, id).is_some())).map(|op| op.results[0]).collect();
         let fits = |emit: &mut Emitter, op: &Op, id: Id| {
-            (wide.contains(&id) && needs_all_bits(op)).then_some(())?;
-            let ends = [(Compare::Ge, i32::MIN), (Compare::Le, i32::MAX)]
-                .map(|(op, end)| emit.compare_int(op, id, end.into()));
+            let [least, most]: [i64; 2] = range(op, id)?;
+            let ends = [emit.compare_int(Compare::Ge, id, least), emit.compare_int(Compare::Le, id, most)];
             emit.all(ends)
         };
-        let roots = self.sites.iter().flat_map(|site| [site.pointer].into_iter().chain(site.mask)).collect();
+        let roots = self.sites.iter().map(|site| site.pointer).chain(conditions.iter().flatten().copied()).collect();
         let flags = Flags { passes_loads: false, of_result: &|_| None, of_use: &fits }.trace(&mut body, users, roots);
-        (Traced::new(body, &self.bases), flags)
-    }
 
-    /// Grows each axis of the grid, and each argument that ends a loop, until ranges no longer show that all offsets fit.
-    pub fn forecast(&self, launch: &Launch) -> Option<Forecast> {
-        let flow = Flow::of(&self.body.function);
-        let suspects = |launch: &Launch| read(self, &self.traced, Scope::exact(launch), &mut |_| {}).may_overflow;
-        let (parts, known) =
-            (self.sites.iter().map(|site| offset_parts(&flow, site, true)).collect_vec(), suspects(launch));
-        let culprit = |launch: &Launch| {
-            let mut new = suspects(launch).into_iter().filter(|id| !known.contains(id)).sorted();
-            new.find_map(|id| Some((id, parts.iter().position(|parts| parts.contains(&id))?)))
-        };
-        let ends = flow
-            .sources
-            .values()
-            .filter_map(|source| if let Source::Counter(op) = source { Some(op.operands[1]) } else { None });
-        let ends = ends.filter(|&end| integer_bits(&self.body.tables.types[end]) == Some(32)).collect_vec();
-        let integers = self.body.arguments().iter().positions(|argument| ends.contains(argument)).map(Err);
-        let forecast = |knob: Result<usize, usize>| {
-            let (quantity, now, most) = match (knob, knob.err().and_then(|at| launch.arguments.get(at))) {
-                (Ok(axis), _) => (format!("num_programs({axis})"), launch.grid[axis], limits::GRID[axis]),
-                (Err(at), Some(&Argument::Integer(value))) => (self.name(at).into(), value, LARGEST_LIKELY_SIZE),
-                _ => return None,
+        // A condition that overflows may turn off the very lanes in which that shows, so it is asked about by itself.
+        let of_loops: Ids =
+            self.loops.iter().flat_map(|own| own.tests).filter_map(|id| flags.get(&id).copied()).collect();
+        body.edit(|emit, op| {
+            let require = |emit: &mut Emitter, flag: Option<Id>| {
+                emit.ops.extend(flag.map(|flag| emit.tables.op(emit.at, REQUIRE, &[flag], None, String::new())));
             };
-            let grown = |value| {
-                let mut launch = launch.clone();
-                match knob {
-                    Ok(axis) => launch.grid[axis] = value,
-                    Err(at) => launch.arguments[at] = Argument::Integer(value),
-                }
-                culprit(&launch)
-            };
-            let (mut fits, mut overflows, mut first) = (now.max(1), most, grown(most)?);
-            while overflows - fits > 1 {
-                let middle = fits + (overflows - fits) / 2;
-                match grown(middle) {
-                    Some(found) => (overflows, first) = (middle, found),
-                    None => fits = middle,
-                }
-            }
-            let ((operator, place), argument) = (self.describe_overflow(first.0), self.sites[first.1].argument);
-            let elements = launch.tensor(argument).map_or(0, |tensor| tensor.span[1] - tensor.span[0]);
-            let (values, buffer) = ([now.max(1), overflows], self.name(argument).into());
-            Some(Forecast { operator, place, quantity, values, buffer, elements })
-        };
-        (0..3).map(Ok).chain(integers).filter_map(forecast).min_by_key(|found| found.values[1] / found.values[0])
+            let defined = op.results.first().copied().filter(|result| of_loops.contains(result));
+            require(emit, condition_of(&op).and_then(|id| flags.get(&id).copied()));
+            emit.ops.push(op);
+            require(emit, defined);
+        });
+        (Traced::new(body, &self.bases), flags)
     }
 }

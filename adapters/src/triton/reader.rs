@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::amounts::wrapping;
 use super::contract::Contract;
 use super::flow::{Flow, Ids, is_move};
 use super::kernel::Ttir;
@@ -10,7 +11,7 @@ use super::pointers::Traced;
 use super::sites::{Site, access, mask_of};
 use super::syntax::Tables;
 use super::total::{Undefined, is_opaque_copy};
-use crate::host::{Bound, Form, Interval, Operand, Operation, Program, Role, Subject, Value, View};
+use crate::host::{Bound, Form, Interval, Operand, Operation, Program, Role, Subject, Value, Verb, View};
 use crate::ir::{Binary, Compare, limits};
 use crate::ssa::{Dialects, Id, Importer, Op};
 
@@ -70,7 +71,6 @@ pub struct Visit<'a, 'b> {
     /// The lanes that touch the site's argument.
     pub active: Value,
     pub offset: Value,
-    pub op: &'a Op,
     ttir: &'a Ttir,
 }
 
@@ -103,12 +103,14 @@ impl Visit<'_, '_> {
     pub fn bounds(&mut self) -> Vec<Bound> {
         let mut bounds = vec![self.between(self.offset, [LimitKind::Start, LimitKind::End])];
         let tensor = self.launch.tensor(self.site.argument);
-        // A wider element may lie across the edge of a gap.
-        let is_wider = Some(self.site.bytes) > self.ttir.pointee_bytes(self.site.argument);
+        let ratio = self.site.bytes / self.ttir.pointee_bytes(self.site.argument).unwrap_or(1);
+        let range = |value| self.im.p.range(value);
+        let constant = |value| (range(value).lo == range(value).hi).then(|| range(value).lo as i64);
+        let is_clear = tensor.is_none_or(|tensor| tensor.has_clear_gaps(ratio, constant));
         for gap in 0..tensor.map_or(0, Tensor::gap_count) {
             let (pitch, width) = (self.limit(LimitKind::Pitch(gap)), self.limit(LimitKind::Width(gap)));
             let index = self.im.p.binary(Binary::Rem, bounds[gap].index, pitch);
-            let size = if is_wider { self.im.p.int(0) } else { width };
+            let size = if is_clear { width } else { self.im.p.opaque(Interval::new(0, 1), &[]) };
             bounds.push(Bound { role: Role::Inside, index, size, subject: Subject::Row(self.site.argument) });
         }
         bounds
@@ -126,7 +128,12 @@ impl Visit<'_, '_> {
         self.ask_where(active, bounds, Form::Fixed)
     }
 
-    pub fn ask_where(&mut self, active: Value, bounds: Vec<Bound>, form: Form) -> usize {
+    /// Asks whether `flag` is true in the active lanes.
+    pub fn require(&mut self, flag: Id) -> usize {
+        require(self.im, flag, self.active)
+    }
+
+    fn ask_where(&mut self, active: Value, bounds: Vec<Bound>, form: Form) -> usize {
         let operand = Operand::new(self.site.argument, self.site.verb, Some(active), bounds);
         let lanes = self.im.lanes(self.site.pointer);
         self.im.p.operation(Operation { form, lanes, operands: vec![operand] })
@@ -139,10 +146,41 @@ impl Site {
     }
 }
 
+/// The results whose ranges do not show that they fit their types.
+#[derive(Default)]
+pub struct Suspects {
+    /// Of `+`, `-`, `*` and `<<` in fewer than 64 bits.
+    pub signed: Ids,
+    /// The same, if they are meant unsigned.
+    pub unsigned: Ids,
+    /// Of casts from 64 bits to 32.
+    pub cuts: Ids,
+}
+
+impl Suspects {
+    pub fn is_empty(&self) -> bool {
+        self.signed.is_empty() && self.unsigned.is_empty() && self.cuts.is_empty()
+    }
+}
+
+/// An operation that only asks whether its operand is true.
+pub const REQUIRE: &str = "tileguard.require";
+
+fn require(im: &mut Importer, flag: Id, active: Value) -> usize {
+    let (holds, lanes, p) = (im.get(flag), im.lanes(flag), &mut im.p);
+    let bound = Bound { role: Role::Inside, index: p.not(holds), size: p.int(1), subject: Subject::Span(0) };
+    p.operation(Operation {
+        form: Form::Fixed,
+        lanes,
+        operands: vec![Operand::new(0, Verb::Read, Some(active), vec![bound])],
+    })
+}
+
 pub struct Model {
     pub program: Program,
-    /// The results of the 32-bit `+`, `-`, `*` and `<<` whose ranges do not show that they fit.
-    pub may_overflow: Ids,
+    pub suspects: Suspects,
+    /// For each [`REQUIRE`], the position of its answer, and its operand.
+    pub required: Vec<(usize, Id)>,
 }
 
 struct Reader<'a> {
@@ -152,7 +190,9 @@ struct Reader<'a> {
     program_ids: [Value; 3],
     /// The values in which Triton may see a run of consecutive integers.
     runs: Ids,
-    may_overflow: Ids,
+    has_unsigned: bool,
+    suspects: Suspects,
+    required: Vec<(usize, Id)>,
     visit: &'a mut dyn FnMut(&mut Visit),
 }
 
@@ -180,10 +220,11 @@ pub fn read(ttir: &Ttir, traced: &Traced, scope: Scope, visit: &mut dyn FnMut(&m
         p.open_if(is_launched);
         id
     });
-    let runs = runs(&Flow::of(&traced.body.function));
-    let mut reader = Reader { ttir, traced, launch, program_ids, runs, may_overflow: Ids::default(), visit };
+    let (flow, (suspects, required)) = (Flow::of(&traced.body.function), Default::default());
+    let (runs, has_unsigned) = (runs(&flow), flow.ops.iter().any(|op| op.name == "arith.extui"));
+    let mut reader = Reader { ttir, traced, launch, program_ids, runs, has_unsigned, suspects, required, visit };
     im.region(&traced.body.function.regions[0], &mut reader);
-    Model { program: im.p, may_overflow: reader.may_overflow }
+    Model { program: im.p, suspects: reader.suspects, required: reader.required }
 }
 
 /// The model that asks whether each site is inside, and the number of the site of each of its operations.
@@ -233,7 +274,7 @@ impl Reader<'_> {
                 let is_chosen = im.p.compare_int(Compare::Eq, choice, site.argument as i64);
                 active = im.p.and(mask, is_chosen);
             }
-            (self.visit)(&mut Visit { im, number, site, launch: &self.launch, active, offset, op, ttir: self.ttir });
+            (self.visit)(&mut Visit { im, number, site, launch: &self.launch, active, offset, ttir: self.ttir });
         }
         if op.name == "tt.load" && im.types[op.results[0]].bits.is_some() {
             let site = self.ttir.sites[sites].iter().exactly_one().ok();
@@ -281,11 +322,17 @@ impl Reader<'_> {
         Some(p.defined_if(label, is_defined, value))
     }
 
-    fn note_overflow(&mut self, im: &mut Importer, op: &Op, binary: Binary) {
-        let [a, b] = [0, 1].map(|at| im.get(op.operands[at]));
-        let exact = im.p.binary(binary, a, b);
-        let fits = im.p.range(exact).is_within(Interval::of_width(32));
-        self.may_overflow.extend((!fits).then_some(op.results[0]));
+    fn note_overflow(&mut self, im: &mut Importer, op: &Op, bits: u32) {
+        let (result, [a, b]) = (op.results[0], [0, op.operands.len() - 1].map(|at| im.get(op.operands[at])));
+        let exact = wrapping(op).map_or(a, |(binary, _)| im.p.binary(binary, a, b));
+        let fits = im.p.range(exact).is_within(Interval::of_width(bits));
+        let has_no_sign = || [a, b, exact].iter().all(|&value| im.p.range(value).lo >= 0);
+        if wrapping(op).is_some() {
+            self.suspects.signed.extend((!fits).then_some(result));
+            self.suspects.unsigned.extend((self.has_unsigned && !(fits && has_no_sign())).then_some(result));
+        } else {
+            self.suspects.cuts.extend((!fits && bits == 32).then_some(result));
+        }
     }
 
     fn integer(&mut self, im: &mut Importer, op: &Op) -> Option<Value> {
@@ -313,8 +360,8 @@ impl Reader<'_> {
             "arith.divsi" | "arith.remsi" if self.runs.contains(&op.operands[0]) => self.division(im, op)?,
             _ if is_opaque_copy(op, self.tables()) => im.get(op.operands[0]),
             _ => {
-                let binary = super::overflow::may_wrap(op).filter(|_| types[result].bits == Some(32))?;
-                self.note_overflow(im, op, binary);
+                let may_wrap = wrapping(op).is_some() || op.name == "arith.trunci";
+                self.note_overflow(im, op, types[result].bits.filter(|bits| may_wrap && (8..64).contains(bits))?);
                 return None;
             }
         })
@@ -353,6 +400,11 @@ impl Dialects for Reader<'_> {
         match &op.name[..] {
             // A launch may make it false, and would then prove everything.
             "llvm.intr.assume" => return true,
+            REQUIRE => {
+                let always = im.p.truth(true);
+                self.required.push((require(im, op.operands[0], always), op.operands[0]));
+                return true;
+            }
             "tt.reduce" => Self::reduction(im, op),
             _ if access(op).is_some() => {
                 self.access(im, op);

@@ -65,7 +65,7 @@ impl Ttir {
         };
         let (open, seen) =
             (with_verdict(|it| *it != Verdict::Proved), with_verdict(|it| matches!(it, Verdict::Unsafe { .. })));
-        let mut overflows = self.overflows(scope, &model.may_overflow, &|number| seen.contains(&number))?;
+        let mut overflows = self.overflows(scope, &model.suspects, &|number| seen.contains(&number))?.by_site;
         let mut doubts = if open.is_empty() { Default::default() } else { self.doubts(&self.traced, scope, &open)? };
 
         let mut causes = Vec::new();
@@ -78,13 +78,19 @@ impl Ttir {
                         .into(),
                 );
             }
+            if doubts.columns.iter().any(|column| column.lacks_mask) {
+                site.doubts.push(format!("its block of columns passes the end of a row of `{name}`"));
+            }
             if let Some(Counterexample { inputs, index, size, .. }) =
                 doubts.columns.into_iter().find_map(|column| column.overrun)
             {
                 let failure = format!("the column {index} is outside a row of `{name}`, which has the size {size}");
                 site.verdict = Verdict::Unsafe { failure, inputs };
             }
-            let is_overflow = overflows[number].take().is_some_and(|overflow| self.add_overflow(site, overflow));
+            let is_overflow = overflows
+                .get_mut(number)
+                .and_then(Option::take)
+                .is_some_and(|overflow| self.add_overflow(site, overflow));
             if doubts.is_in_storage && !is_overflow {
                 site.verdict = Verdict::Unknown;
                 site.doubts.push(format!("it stays in the storage of `{name}`: say with `bounds` which is meant"));
@@ -107,14 +113,16 @@ impl Ttir {
 
     /// Says whether it is seen to happen.
     fn add_overflow(&self, site: &mut Site<Place>, Overflow { culprits, finding }: Overflow) -> bool {
-        let (operator, place) = culprits.first().map_or(("", None), |&first| self.describe_overflow(first));
+        let (operator, bits, place) = culprits.first().map_or(("", 32, None), |&first| self.describe_overflow(first));
         let place = prefix(&place.filter(|place| Some(place) != site.location.as_ref()));
         let operation =
             format!("the `{operator}` {}{}", if place.is_empty() { "" } else { "at " }, place.replace(": ", " "));
-        site.doubts.push(format!("{operation}may overflow 32 bits"));
+        site.doubts.push(format!("{operation}may overflow {bits} bits"));
         if let Some(Counterexample { inputs, .. }) = finding.counterexample {
-            site.verdict =
-                Verdict::Unsafe { failure: format!("{operation}overflows 32 bits on the way to the pointer"), inputs };
+            site.verdict = Verdict::Unsafe {
+                failure: format!("{operation}overflows {bits} bits on the way to the access"),
+                inputs,
+            };
             return true;
         }
         if site.verdict == Verdict::Proved {

@@ -1,5 +1,6 @@
 //! Splits an offset into the start of a row and a column, by which of its terms are multiples of a pitch.
 
+use itertools::Itertools;
 use num_integer::gcd;
 use rustc_hash::FxHashMap;
 
@@ -172,12 +173,39 @@ impl<'a> Splitter<'a> {
         Some(())
     }
 
+    /// Whether the start of the row is made with no argument, as the start of a flat kernel's block is.
+    pub fn has_constant_pitch(&self, split: &Split) -> bool {
+        let inputs = self.flow.backward(split.row_terms.iter().copied(), |op| match &op.name[..] {
+            "scf.for" | "tt.load" => &[],
+            _ => &op.operands,
+        });
+        let steps = inputs.iter().filter_map(|id| match self.flow.sources.get(id) {
+            Some(Source::Counter(op)) => Some(op.operands[2]),
+            _ => None,
+        });
+        let scales = self.flow.ops.iter().filter(|op| op.name == "arith.muli" && split.sums.contains(&op.results[0]));
+        let factors = scales.flat_map(|op| &op.operands).copied().filter(|id| !split.sums.contains(id));
+        let others = self.flow.backward(steps.chain(factors), |op| &op.operands);
+        !self.body.arguments().iter().any(|id| inputs.contains(id) || others.contains(id))
+    }
+
+    /// The one `arange` in the column, and its length, unless `mask` is made of that too.
+    pub fn unmasked_block(&self, split: &Split, mask: Option<Id>) -> Option<(Id, i64)> {
+        let is_column = |op: &Op| op.name == "scf.for" || !split.row_terms.contains(&op.results[0]);
+        let follows = |op: &'a Op| if op.name != "tt.load" && is_column(op) { &op.operands[..] } else { &[] };
+        let parts = self.flow.backward([split.pointer], follows).into_iter().filter_map(|id| self.flow.definition(id));
+        let range = parts.filter(|op| op.name == "tt.make_range" && is_column(op)).exactly_one().ok()?;
+        let is_masked =
+            mask.is_some_and(|mask| self.flow.backward([mask], |op| &op.operands).contains(&range.results[0]));
+        (!is_masked).then_some((range.results[0], range.int("end")? - range.int("start")?))
+    }
+
     /// The split of a pointer's offset, and how many rows apart its starts are. `None` if it stays in one row.
     pub fn split(&mut self, pointer: Id, pitch: i64) -> Option<(Split, i64)> {
         let mut search = Search::default();
         self.visit(&mut search, pointer, 1, pitch, false)?;
         let pointers = search.seen.iter().filter_map(|&id| pointee_bytes(&self.body.tables.types[id]));
-        (search.step != 0 && itertools::Itertools::all_equal(&mut { pointers })).then_some(())?;
+        (search.step != 0 && { pointers }.all_equal()).then_some(())?;
         let is_open = |id: &Id| !search.row_terms.contains(id) && self.flow.sources.contains_key(id);
         let open = Vec::from_iter(search.seen.iter().copied().filter(is_open));
         // A term with no row in it counts whole.

@@ -7,6 +7,8 @@ while a CUDA graph is captured. So that is the one place where tileguard steps i
 import threading
 import warnings
 from collections.abc import Callable
+from functools import reduce
+from operator import getitem
 from typing import Any, Protocol, TypeAlias, cast
 
 from triton.compiler import CompiledKernel
@@ -33,7 +35,9 @@ class Guard:
         """The tensor to count in, if the masks count."""
         self._find, self._as_it_is = self.judge.native.find, (compiled, _own_launcher(compiled))
         self._mended: dict[int, tuple[Any, Callable[..., Any], bool]] = {}
-        self._first_tensor = next((it.path[0] for it in self.judge.parameters if it.is_pointer), None)
+        parameters = self.judge.parameters
+        tensors = [parameters[at] for at in self.judge.native.written_tensors] or parameters
+        self._output = next((it.path for it in tensors if it.is_pointer), [])
         self._lock = threading.RLock()
 
     def launch(
@@ -45,7 +49,7 @@ class Guard:
             with self._lock:
                 choice = self.choose((x, y, z), arguments)
         # A meta tensor has no memory, and the launcher would take its address for a null pointer.
-        if self._first_tensor is not None and getattr(arguments[self._first_tensor], "is_meta", False):
+        if getattr(reduce(getitem, self._output, arguments), "is_meta", False):
             return
         if choice is None:
             form, launcher = self._as_it_is

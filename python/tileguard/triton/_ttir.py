@@ -1,5 +1,6 @@
 """Gets TTIR out of Triton's compiler, and a mended form of it back in."""
 
+import atexit
 import hashlib
 import re
 import tempfile
@@ -23,6 +24,8 @@ def new_context(target: Any) -> Any:
 
 _reading_context = cache(new_context)
 """Making one takes longer than most proofs."""
+# Triton would report it as a leak.
+atexit.register(_reading_context.cache_clear)
 
 
 def _parse(text: str, context: Any) -> Any:
