@@ -247,7 +247,7 @@ def test_an_element_counts_once_where_tilelang_repeats_an_operand():
     @T.prim_func
     def main(A: T.Tensor((N,), "int32"), Out: T.Tensor((8,), "int32")):
         with T.Kernel(8) as at:
-            Out[at] = A[at] // (N + at - 20) + T.abs(A[7 - at]) + T.if_then_else(at < 7, A[at] // (N - 9), 0)
+            Out[at] = A[at] // (N + at - 20) + A[7 - at] % (N - 11) + T.if_then_else(at < 7, A[at] // (N - 9), 0)
 
     assert (
         sum(it.count for it in adapter.dropped(on_host(main), torch.ones(6).int(), torch.zeros(8).int())) == 2 + 2 + 1
