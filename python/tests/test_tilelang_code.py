@@ -386,3 +386,17 @@ def test_an_operand_with_an_effect_is_evaluated_once():
             A[T.truncdiv(T.get_thread_binding(), T.atomic_add(Next[0], 1, return_prev=True))] = 1.0
 
     assert cuda(main).count("AtomicAdd") == 1
+
+
+def test_a_loop_is_still_unswitched(installed):
+    @T.prim_func
+    def main(A: T.Tensor((32, 64), "float32"), Keep: T.Tensor((32,), "int32")):
+        with T.Kernel(1, threads=32):
+            row, keeps = T.get_thread_binding(), T.alloc_local((1,), "int32")
+            keeps[0] = Keep[row]
+            for column in T.serial(64):
+                if keeps[0] == 0:
+                    A[row, column] = 0
+
+    source = lower(main).kernel_source
+    assert 0 < source.find("if (") < source.find("for (")

@@ -111,6 +111,18 @@ def test_an_overflow_is_found_wherever_it_has_a_say(form):
     assert check(first_bytes, (5,), meta(5, 64), out, 5, 64, form).proved
 
 
+@pytest.mark.parametrize("terms", [1, 2])
+def test_an_offset_that_is_summed_over_lanes_is_widened(terms):
+    @triton.jit
+    def summed(X, Out, stride, TERMS: tl.constexpr):
+        tl.store(Out, tl.load(X + tl.sum(tl.where(tl.arange(0, 2) < TERMS, stride * (2 // TERMS), 0))))
+
+    x = torch.empty(3, 2**30, dtype=torch.int8, device=DEVICE)
+    x[2, 0] = 7
+    safe(summed)[(1,)](x, out := zeros(1, dtype=torch.int8), 2**30, terms)
+    assert out.item() == 7
+
+
 def test_a_counter_that_would_wrap_is_widened():
     @triton.jit
     def count(Out, end, step):

@@ -5,7 +5,7 @@ use super::flow::{Flow, Ids, Source, is_move};
 use super::pointers::pointer_operands;
 use super::syntax::integer_bits;
 use crate::ir::{Binary, Compare};
-use crate::ssa::{Id, Op};
+use crate::ssa::{Block, Id, Op};
 
 const WRAPPING: [(&str, Binary, &str); 4] = [
     ("arith.addi", Binary::Add, "+"),
@@ -31,6 +31,19 @@ pub fn summands(op: &Op) -> &[Id] {
         _ if wrapping(op).is_some() || is_move(op) => &op.operands,
         _ => &[],
     }
+}
+
+/// Whether it is a `tl.sum` or a `tl.cumsum` of integers.
+pub fn adds_lanes(op: &Op) -> bool {
+    let adds = |block: &Block| match &block.ops[..] {
+        [sum, last] => {
+            sum.name == "arith.addi"
+                && last.operands == sum.results
+                && block.arguments.iter().all(|id| sum.operands.contains(id))
+        }
+        _ => false,
+    };
+    matches!(&op.name[..], "tt.reduce" | "tt.scan") && op.operands.len() == 1 && adds(&op.regions[0][0])
 }
 
 /// The predicates after these are unsigned.
@@ -129,6 +142,11 @@ impl<'a> Amounts<'a> {
             "arith.divsi" => only_if(reach.quotients, &op.operands),
             "arith.shrsi" => only_if(reach.quotients, &op.operands[..1]),
             "arith.remsi" => only_if(reach.remainders, &op.operands),
+            // The order of the lanes does not matter to their sum.
+            "tt.reshape" if self.flow.ops.iter().any(|sum| sum.operands == op.results && adds_lanes(sum)) => {
+                &op.operands
+            }
+            _ if adds_lanes(op) => only_if(true, &op.operands),
             _ if self.parts_of_remainder(op).is_some() => only_if(reach.remainders, &op.operands),
             _ => summands(op),
         }

@@ -6,7 +6,7 @@
 
 use itertools::Itertools;
 
-use super::amounts::{Amounts, Reach, summands, wrapping};
+use super::amounts::{Amounts, Reach, adds_lanes, summands, wrapping};
 use super::edit::{Companions, Emitter};
 use super::flags::Flags;
 use super::flow::{Flow, Ids, each_op};
@@ -135,7 +135,8 @@ impl Ttir {
         let extension = flow.definition(id).filter(|op| op.name == "arith.extui");
         let id = extension.and_then(|op| unsigned_parts(&flow, op).into_iter().min()).unwrap_or(id);
         let (op, bits) = (flow.definition(id), integer_bits(&self.body.tables.types[id]).unwrap_or(32));
-        let operator = op.and_then(wrapping).map_or("to", |wrapping| wrapping.1);
+        let operator =
+            op.and_then(wrapping).map_or(if op.is_some_and(adds_lanes) { "sum" } else { "to" }, |wrapping| wrapping.1);
         (operator, bits, op.and_then(|op| self.body.tables.place(op.handle)))
     }
 

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::amounts::wrapping;
+use super::amounts::{adds_lanes, wrapping};
 use super::contract::Contract;
 use super::flow::{Flow, Ids, is_move};
 use super::kernel::Ttir;
@@ -335,6 +335,15 @@ impl Reader<'_> {
         }
     }
 
+    /// A sum of values that may be anything, as loaded ones may, is not suspected.
+    fn note_sum(&mut self, im: &mut Importer, op: &Op) {
+        let (term, ty) = (im.get(op.operands[0]), &im.types[op.operands[0]]);
+        let count = op.int("axis").and_then(|axis| ty.shape.get(axis as usize)).map_or(1, |&count| count as i64);
+        let (sum, all) = (im.p.binary_int(Binary::Mul, term, count), Interval::of_width(32));
+        let is_suspect = ty.bits == Some(32) && im.p.range(term) != all && !im.p.range(sum).is_within(all);
+        self.suspects.signed.extend(is_suspect.then_some(op.results[0]));
+    }
+
     fn integer(&mut self, im: &mut Importer, op: &Op) -> Option<Value> {
         let (&[result], types) = (&op.results[..], im.types) else { return None };
         op.operands.iter().chain([&result]).all(|&id| types[id].bits.is_some()).then_some(())?;
@@ -349,6 +358,10 @@ impl Reader<'_> {
             "tt.expand_dims" | "tt.reshape" if is_move(op) => {
                 let source = im.get(op.operands[0]);
                 im.p.reshape(source, &types[op.operands[0]].shape, &types[result].shape)
+            }
+            "tt.reshape" => {
+                let (source, lanes) = (im.get(op.operands[0]), im.lanes(result));
+                (!im.p.may_be_undefined(source)).then(|| im.p.opaque(im.p.range(source), &lanes))?
             }
             "tt.trans" => im.transposed(op, "order")?,
             "math.absi" => {
@@ -405,6 +418,7 @@ impl Dialects for Reader<'_> {
                 self.required.push((require(im, op.operands[0], always), op.operands[0]));
                 return true;
             }
+            _ if adds_lanes(op) => self.note_sum(im, op),
             "tt.reduce" => Self::reduction(im, op),
             _ if access(op).is_some() => {
                 self.access(im, op);

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::amounts::{is_signed_comparison, summands, wrapping};
+use super::amounts::{adds_lanes, is_signed_comparison, summands, wrapping};
 use super::edit::{Body, Emitter, Shadow};
 use super::flow::{Flow, Ids};
 use super::syntax::integer_bits;
-use crate::ssa::{Id, Op};
+use crate::ssa::{Block, Id, Op};
 
 struct Widening {
     is_signed: bool,
@@ -30,10 +30,17 @@ impl Shadow for Widening {
         };
         let operands = op.operands.iter().enumerate().map(operand).collect_vec();
         if matches!(&op.name[..], "arith.trunci" | "arith.extsi") {
-            operands[0]
-        } else {
-            emit.again(op, &operands, "i64")
+            return operands[0];
         }
+        let result = emit.again(op, &operands, "i64");
+        if adds_lanes(op) {
+            let arguments = vec![emit.tables.value("i64".into()), emit.tables.value("i64".into())];
+            let sum = emit.tables.op(emit.at, "arith.addi", &arguments, Some("i64".into()), String::new());
+            let last = emit.tables.op(emit.at, &format!("{}.return", op.name), &sum.results, None, String::new());
+            let position = emit.ops.len() - 1;
+            emit.ops[position].regions = vec![vec![Block { arguments, ops: vec![sum, last] }]];
+        }
+        result
     }
 }
 
