@@ -6,6 +6,7 @@ Needs a GPU and both libraries. python -m benches.triton_libraries [--json FILE]
 import argparse
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -66,7 +67,7 @@ def compare(name: str, findings: Findings) -> str:
         results(name, shape)
     findings.add_json(found.json())
     for bounds in (None, "storage"):
-        install("mend", bounds=bounds)  # type: ignore[arg-type]
+        install("mend", bounds=bounds)
         try:
             is_same = all(are_same(results(name, shape), wanted) for shape, wanted in zip(SHAPES, own))
         except tileguard.Error as error:
@@ -112,6 +113,7 @@ def work(pending: Any, all_compared: Any, gpu: Any, done: Any) -> None:
         for name in iter(pending.get, None):
             verdicts[name] = compare(name, findings)
             uninstall()
+            print(name, verdicts[name], file=sys.stderr)
     finally:
         all_compared.wait()
         try:
@@ -134,7 +136,7 @@ def main() -> None:
         pending.put(name)
     for _ in range(count):
         context.Process(target=work, args=shared).start()
-    findings, seconds, verdicts, shares = Findings(), [], {}, {}
+    findings, seconds, verdicts, shares = Findings(), list[float](), dict[str, str](), dict[str, float]()
     for found, own_seconds, own_verdicts, own_shares in (done.get() for _ in range(count)):
         findings.add_json(found)
         seconds, verdicts, shares = seconds + own_seconds, verdicts | own_verdicts, shares | own_shares

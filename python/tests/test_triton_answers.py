@@ -129,7 +129,8 @@ def test_a_counter_that_would_wrap_is_widened():
         for _ in range(0, end, step):
             tl.atomic_add(Out, 1.0)
 
-    assert causes(check(count, (1,), out := zeros(1), 2**31 - 5, 2**30)) == ["overflow"]
+    out = zeros(1)
+    assert causes(check(count, (1,), out, 2**31 - 5, 2**30)) == ["overflow"]
     safe(count)[(1,)](out, 2**31 - 5, 2**30)
     assert out.item() == 2
 
