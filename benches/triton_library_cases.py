@@ -89,12 +89,24 @@ def _unary(function: Callable[..., Any], *more: Any, **named: Any) -> Case:
 
 # These run with PyTorch's operators replaced by those of flag-gems.
 GEMS_CASES: dict[str, Case] = {
-    **{name: _unary(getattr(torch, name)) for name in ["abs", "cos", "exp", "erf", "neg", "relu", "sigmoid", "tanh", "triu", "tril", "trace"]},
+    **{
+        name: _unary(getattr(torch, name))
+        for name in ["abs", "cos", "exp", "erf", "neg", "relu", "sigmoid", "tanh", "triu", "tril", "trace"]
+    },
     **{name: getattr(torch, name) for name in ["add", "sub", "mul", "div", "maximum", "eq", "isclose"]},
-    **{name: _unary(getattr(torch, name), 1) for name in ["sum", "mean", "amax", "prod", "argmax", "argmin", "max", "min", "all", "any"]},
-    **{f"{name}_all": _unary(getattr(torch, name)) for name in ["sum", "mean", "prod", "argmax", "max", "min", "all", "any"]},
+    **{
+        name: _unary(getattr(torch, name), 1)
+        for name in ["sum", "mean", "amax", "prod", "argmax", "argmin", "max", "min", "all", "any"]
+    },
+    **{
+        f"{name}_all": _unary(getattr(torch, name))
+        for name in ["sum", "mean", "prod", "argmax", "max", "min", "all", "any"]
+    },
     **{f"{name}_down": _unary(getattr(torch, name), 0) for name in ["sum", "mean", "argmax", "cumsum", "softmax"]},
-    **{name: _unary(getattr(torch, name), 1) for name in ["cumsum", "cummax", "cummin", "var_mean", "std", "count_nonzero"]},
+    **{
+        name: _unary(getattr(torch, name), 1)
+        for name in ["cumsum", "cummax", "cummin", "var_mean", "std", "count_nonzero"]
+    },
     "gelu": lambda x, _: trained(functional.gelu, x),
     "silu": lambda x, _: trained(functional.silu, x),
     "softmax": lambda x, _: trained(partial(torch.softmax, dim=1), x),

@@ -68,3 +68,15 @@ class InterpretingDriver:
 
 if DEVICE == "cpu":
     triton.runtime.driver.set_active(InterpretingDriver())
+
+
+def compile_cpu_tensors_with_triton(monkeypatch):
+    """Has `torch.compile` take the interpreter's device for one that Triton serves."""
+    for name in ("torch.utils._triton.has_triton", "torch._inductor.runtime.triton_helpers.set_driver_to_cpu"):
+        monkeypatch.setattr(name, lambda *_, **__: True)
+    monkeypatch.setattr("torch._dynamo.device_interface.CpuInterface.raise_if_triton_unavailable", lambda *_: None)
+    monkeypatch.setattr("torch._inductor.runtime.triton_heuristics.CachingAutotuner.bench", lambda *_, **__: 1.0)
+    monkeypatch.setattr("torch._dynamo.device_interface.CudaInterface.current_device", lambda: 0)
+    make_target = GPUTarget.__init__
+    monkeypatch.setattr(GPUTarget, "__init__", lambda target, *_, **__: make_target(target, "cuda", 90, 32))
+    return torch._inductor.config.patch(cpu_backend="triton", compile_threads=1)

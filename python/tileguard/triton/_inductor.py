@@ -1,4 +1,4 @@
-"""Closes the ways in which Inductor, the compiler of `torch.compile`, launches a kernel without Triton's launcher."""
+"""Closes the ways in which Inductor, the compiler of `torch.compile`, would get around the guard of a kernel."""
 
 import sys
 from collections.abc import Callable
@@ -57,6 +57,15 @@ def _refuse_other_launchers(heuristics: Any) -> None:
     tuner._make_launchers, tuner.save_gpu_kernel = make_guarded_launchers, save_unguarded_kernel
 
 
+def _keep_sources_as_they_are(nodes: Any) -> None:
+    """To fuse what follows into a kernel, Inductor prints its syntax tree, which has no comment and so no policy."""
+    call = nodes.UserDefinedTritonKernel
+    if can_fuse := getattr(call, "can_fuse_epilogue", None):
+        call.can_fuse_epilogue = lambda self: (
+            can_fuse(self) and not Policy.written_in(self.get_kernel_and_metadata()[0])
+        )
+
+
 def _use_tritons_launcher(config: Any) -> None:
     if _guard.switch:
         config.use_static_cuda_launcher = False
@@ -73,3 +82,4 @@ def follow_the_switch() -> None:
 
 _AfterImport(_CONFIG, _use_tritons_launcher)
 _AfterImport("torch._inductor.runtime.triton_heuristics", _refuse_other_launchers)
+_AfterImport("torch._inductor.ir", _keep_sources_as_they_are)
