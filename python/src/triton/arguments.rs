@@ -66,10 +66,16 @@ pub fn add_outline(tensor: &Bound<PyAny>, key: &mut Key) -> PyResult<()> {
     Ok(())
 }
 
-/// Adds all that a mask can depend on.
+/// Adds what a mask can depend on besides the outline: the shape, and the place in the storage.
 pub fn add_details(tensor: &Bound<PyAny>, key: &mut Key) -> PyResult<()> {
-    layout(tensor, key)?;
-    key.extend(storage(tensor, key[key.len() - 1])?.unwrap_or_default());
+    let (py, start) = (tensor.py(), key.len());
+    numbers(tensor.getattr(intern!(py, "shape"))?, key)?;
+    key.push(start as i64 - key.len() as i64 - 1);
+    let of_pytorch = || -> PyResult<[i64; 2]> {
+        let bytes = tensor.call_method0(intern!(py, "untyped_storage"))?.call_method0(intern!(py, "nbytes"))?;
+        Ok([tensor.call_method0(intern!(py, "storage_offset"))?.extract()?, bytes.extract()?])
+    };
+    key.extend(of_pytorch().or_else(|_| strided(tensor).map(|strided| strided.storage.unwrap_or_default()))?);
     Ok(())
 }
 

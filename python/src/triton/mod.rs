@@ -56,10 +56,12 @@ impl Judge {
         let mut key = Key::from_slice(&grid);
         for Parameter { path, bytes, meaning, .. } in &self.parameters {
             let argument = arguments::at(arguments, path)?;
-            match (bytes, meaning) {
-                (None, _) => key.push(arguments::integer(&argument)?),
-                (_, Some(Meaning::Storage)) => arguments::add_details(&argument, &mut key)?,
-                _ => arguments::add_outline(&argument, &mut key)?,
+            match bytes {
+                None => key.push(arguments::integer(&argument)?),
+                Some(_) => arguments::add_outline(&argument, &mut key)?,
+            }
+            if bytes.is_some() && *meaning == Some(Meaning::Storage) {
+                arguments::add_details(&argument, &mut key)?;
             }
         }
         Ok(key)

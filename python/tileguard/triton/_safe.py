@@ -26,13 +26,18 @@ class SafeFunction(JITFunction):
         self._unsafe_update_src(policy.written_into(original))
 
     def __getitem__(self, grid: Any) -> Callable[..., Any]:
-        return partial(self.run, grid=grid, warmup=False)
+        # Going through `run` would add a microsecond to each launch.
+        return lambda *arguments, **named: _ran(JITFunction.run(self, *arguments, grid=grid, warmup=False, **named))
 
     def run(self, *arguments: Any, **named: Any) -> Any:
-        """Gives the handle of the form that ran, so that its code and its registers can be looked at."""
-        compiled = JITFunction.run(self, *arguments, **named)
-        guard = None if named["warmup"] else getattr(compiled, "tileguard", None)
-        return guard.ran if guard else compiled
+        compiled = super().run(*arguments, **named)
+        return compiled if named["warmup"] else _ran(compiled)
+
+
+def _ran(compiled: Any) -> Any:
+    """The handle of the form that a launch took, so that its code and its registers can be looked at."""
+    guard = getattr(compiled, "tileguard", None)
+    return guard.ran if guard else compiled
 
 
 def refuse_the_interpreter() -> None:
