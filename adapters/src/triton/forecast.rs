@@ -74,7 +74,16 @@ impl Ttir {
             let ((operator, _, place), argument) = (self.describe_overflow(first.0), self.sites[first.1].argument);
             let elements = launch.tensor(argument).map_or(0, |tensor| tensor.span[1] - tensor.span[0]);
             let (values, buffer) = ([now.max(1), overflows], self.name(argument).into());
-            Some(Forecast { operator, place, quantity, values, buffer, elements })
+            // Ranges are too wide after a division. That shows as an overflow in a tensor that would still be small.
+            let grown_elements = elements.saturating_mul(overflows) / values[0];
+            (grown_elements >= LARGEST_LIKELY_SIZE / 4).then_some(Forecast {
+                operator,
+                place,
+                quantity,
+                values,
+                buffer,
+                elements,
+            })
         };
         (0..3).map(Ok).chain(integers).filter_map(forecast).min_by_key(|found| found.values[1] / found.values[0])
     }
