@@ -43,6 +43,7 @@ CORE = [
 ]
 HARDWARE = [("A transfer may have 2 bytes", "hardware.rs", "bits >= MIN_COPY_BITS", "true")]
 READERS = [
+    ("The gaps of a view are elements", "triton/launch.rs", "!goes_on", "false"),
     ("MLIR never divides by 0", "ssa/arithmetic.rs", "self.p.is_defined(operator, bits, [a, b])", "self.p.truth(true)"),
     ("No thread of TIR is launched", "tir/read/statements.rs", "p.compare(Compare::Lt, id, count)", "p.truth(false)"),
     ("A ramp of TIR has one lane", "tir/read/integers.rs", "p.advance(a, lane, b)", "a"),
@@ -62,8 +63,7 @@ WRITERS = [
         "(index, Compare::Lt, self.spell(bound.size, &at, is_narrow))",
         "(index, Compare::Le, self.spell(bound.size, &at, is_narrow))",
     ),
-    ("A mask of TTIR is off by one", "triton/masks.rs", "Compare::Lt, tested, end", "Compare::Le, tested, end"),
-    ("The gaps of a view are elements", "triton/launch.rs", "if !goes_on {", "if false {"),
+    ("A mask of TTIR is off by one", "triton/masks.rs", "emit.compare(Compare::Lt, tested, end)", "emit.compare(Compare::Le, tested, end)"),
 ]
 MUTANTS = [
     (rule, f"{crate}/src/{file}", old, new)
