@@ -107,6 +107,16 @@ fn a_vector_stays_where_it_fits() {
 }
 
 #[test]
+fn each_lane_of_a_ramp_is_judged() {
+    let verdict = |size| {
+        let list = Buffer::new("A", DType::F32, vec![int(size)], "global");
+        let body = threads(32, |thread| clear(&list, [thread.clone().binary_int(Binary::Mul, 4).ramp(int(1), 4)]));
+        verdicts(&function(Stage::Loops, &[&list], body))[0]
+    };
+    assert_eq!([128, 127, 125].map(verdict), ["proved", "unsafe", "unsafe"]);
+}
+
+#[test]
 fn a_loaded_index_is_evaluated_once() {
     assert_eq!(verdicts(&gather()), ["proved", "unknown"]);
     assert_eq!(outline(&legalized(&gather(), Options::default())), "Bind If Store");
