@@ -63,7 +63,12 @@ WRITERS = [
         "(index, Compare::Lt, self.spell(bound.size, &at, is_narrow))",
         "(index, Compare::Le, self.spell(bound.size, &at, is_narrow))",
     ),
-    ("A mask of TTIR is off by one", "triton/masks.rs", "emit.compare(Compare::Lt, tested, end)", "emit.compare(Compare::Le, tested, end)"),
+    (
+        "A mask of TTIR is off by one",
+        "triton/masks.rs",
+        "emit.compare(Compare::Lt, tested, end)",
+        "emit.compare(Compare::Le, tested, end)",
+    ),
 ]
 MUTANTS = [
     (rule, f"{crate}/src/{file}", old, new)
