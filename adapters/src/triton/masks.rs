@@ -268,8 +268,8 @@ impl Masker<'_> {
 
     /// `presences` gets, for a load with no `other`, the lanes that it really reads or that its own mask turns off.
     fn mask(&self, emit: &mut Emitter, mut op: Op, presences: &mut Companions) {
-        let mut tests = Vec::new();
-        for number in self.ttir.sites_of(&op) {
+        let (numbers, mut tests) = (self.ttir.sites_of(&op), Vec::new());
+        for number in numbers.clone() {
             let Some(inside) = self.inside(emit, &self.ttir.sites[number], &self.masks.sites[number]) else { continue };
             if self.masks.outside != Outside::Ignore {
                 self.observe(emit, number, mask_of(&op), inside);
@@ -277,7 +277,6 @@ impl Masker<'_> {
             tests.push(inside);
         }
         let Some(inside) = emit.all(tests) else { return emit.ops.push(op) };
-        let numbers = self.ttir.sites_of(&op);
         if self.carried.contains(&op.operands[0])
             && self.masks.sites[numbers.clone()].iter().all(|mask| mask.by_row.is_none())
         {

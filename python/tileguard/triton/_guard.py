@@ -7,8 +7,6 @@ while a CUDA graph is captured. So that is the one place where tileguard steps i
 import threading
 import warnings
 from collections.abc import Callable
-from functools import reduce
-from operator import getitem
 from typing import Any, Protocol, TypeAlias, cast
 
 from triton.compiler import CompiledKernel
@@ -37,7 +35,7 @@ class Guard:
         self._mended: dict[int, tuple[Any, Callable[..., Any], bool]] = {}
         parameters = self.judge.parameters
         tensors = [parameters[at] for at in self.judge.native.written_tensors] or parameters
-        self._output = next((it.path for it in tensors if it.is_pointer), [])
+        self._output = next((it for it in tensors if it.is_pointer), None)
         self._lock = threading.RLock()
 
     def launch(
@@ -49,7 +47,7 @@ class Guard:
             with self._lock:
                 choice = self.choose((x, y, z), arguments)
         # A meta tensor has no memory, and the launcher would take its address for a null pointer.
-        if getattr(reduce(getitem, self._output, arguments), "is_meta", False):
+        if self._output and getattr(self._output.value(arguments), "is_meta", False):
             return
         if choice is None:
             form, launcher = self._as_it_is

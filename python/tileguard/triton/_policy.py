@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from ..report import OnOob, require_choice
+from ..report import OnOob, require_choice, require_policy
 
 Meaning: TypeAlias = Literal["tensor", "storage"]
 Bounds: TypeAlias = Meaning | Mapping[str, Meaning] | None
@@ -26,7 +26,7 @@ class Policy:
     @staticmethod
     def of(on_oob: OnOob, bounds: Bounds) -> "Policy":
         meanings = bounds if isinstance(bounds, Mapping) else {} if bounds is None else {_EVERY_ARGUMENT: bounds}
-        require_choice("on_oob", on_oob, get_args(OnOob))
+        require_policy(on_oob)
         for meaning in meanings.values():
             require_choice("bounds", meaning, get_args(Meaning))
         return Policy(on_oob, dict(meanings))
