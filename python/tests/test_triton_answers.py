@@ -7,6 +7,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.tools.tensor_descriptor import TensorDescriptor
 
 import tileguard
 import triton_kernels as kernels
@@ -409,6 +410,40 @@ def test_a_kept_handle_refuses_an_integer_that_it_was_not_compiled_for():
     handle = safe(windows).warmup(zeros(16), zeros(1), 16, 8, grid=(1,))
     with pytest.raises(tileguard.Error, match="`count` is 3, and this kernel was compiled for a multiple of 16"):
         handle[(1, 1, 1)](zeros(3), zeros(1), 3, 8)
+
+
+def test_a_kept_handle_refuses_an_address_that_it_was_not_compiled_for():
+    x = zeros(17)
+    handle = safe(windows).warmup(x[:16], zeros(1), 16, 8, grid=(1,))
+    handle[(1, 1, 1)](x[:16], zeros(1), 16, 8)
+    with pytest.raises(tileguard.Error, match="`X` is not aligned to the 16 bytes"):
+        handle[(1, 1, 1)](x[1:], zeros(1), 16, 8)
+
+
+def test_a_wider_element_needs_an_aligned_address_where_it_is_reached():
+    @triton.jit
+    def first_word(X, Out, by_words):
+        if by_words > 1:
+            tl.store(Out, tl.load(X.to(tl.pointer_type(tl.int32))))
+
+    x, out, kernel = zeros(16, dtype=torch.int8), zeros(1), safe(first_word)
+    assert check(kernel, (1,), x[4:12], out, 2).proved and check(kernel, (1,), x[1:9], out, 0).proved
+    assert "is not aligned to 4 bytes" in str(check(kernel, (1,), x[1:9], out, 2))
+    kernel[(1,)](x[4:12], out, 2)
+    with pytest.raises(tileguard.Error, match="not aligned to the 4 bytes"):
+        kernel[(1,)](x[1:9], out, 2)
+
+
+def test_a_descriptor_is_not_proved_and_is_refused_by_safe(monkeypatch):
+    @triton.jit
+    def clear(Tiles):
+        Tiles.store([0, 0], tl.zeros([8, 16], tl.float32))
+
+    monkeypatch.setattr(triton.runtime.driver.active, "launcher_cls", lambda *_: None)
+    tiles = TensorDescriptor.from_tensor(zeros(8, 16), [8, 16])
+    assert not check(clear, (1,), tiles).proved
+    with pytest.raises(tileguard.Error, match="`Tiles` is a tensor descriptor"):
+        safe(clear)[(1,)](tiles)
 
 
 def test_a_kernel_is_refused_if_its_ttir_is_not_kept(monkeypatch):

@@ -23,7 +23,7 @@ fn parsed(name: &str) -> Ttir {
 fn launch(ttir: &Ttir, numbers: &[i64], programs: i64) -> Launch {
     let argument = |(at, &number)| match ttir.pointee_bytes(at) {
         Some(element_bytes) => {
-            let strided = Strided { axes: vec![[number, 1]], element_bytes, storage: None };
+            let strided = Strided { axes: vec![[number, 1]], element_bytes, alignment: 16, storage: None };
             Argument::Tensor(Tensor::new(&strided, element_bytes, None))
         }
         None => Argument::Integer(number),
@@ -119,7 +119,11 @@ fn a_tensor_has_just_the_elements_of_its_strides() {
         let offsets = axes.iter().map(|&[size, stride]| (0..size).map(move |at| at * stride));
         let elements = offsets.multi_cartesian_product().map(|terms| terms.iter().sum::<i64>()).collect_vec();
         let element_bytes = ttir.pointee_bytes(1).unwrap();
-        let tensor = Tensor::new(&Strided { axes, element_bytes, storage: None }, element_bytes, Some(Meaning::Tensor));
+        let tensor = Tensor::new(
+            &Strided { axes, element_bytes, alignment: 16, storage: None },
+            element_bytes,
+            Some(Meaning::Tensor),
+        );
         let offset = elements[random.usize(..elements.len())] + random.i64(-1..2);
         let mut launch = launch(&ttir, &[64, 0, 1], 1);
         let Argument::Tensor(keys) = launch.arguments[0].clone() else { unreachable!() };

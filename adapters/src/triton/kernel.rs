@@ -33,6 +33,8 @@ pub enum Error {
         prefix(.place)
     )]
     IndexBeforeStart { place: Place, buffer: String },
+    #[error("{}the address of `{buffer}` is not aligned to the {bytes} bytes of this access", prefix(.place))]
+    Misaligned { place: Place, buffer: String, bytes: i64 },
     /// A passed limit, or a fault of tileguard.
     #[error(transparent)]
     Analysis(#[from] ir::Error),
@@ -113,11 +115,16 @@ impl Ttir {
             && (self.pointee_bytes(argument).is_some() || integer_bits(self.type_of(argument)).is_some())
     }
 
-    /// What the kernel was compiled to take an integer for a multiple of.
+    /// What the kernel was compiled to take an integer or an address for a multiple of.
     pub fn divisibility(&self, argument: usize) -> i64 {
         let promises = self.promises();
         let after = promises.get(argument).and_then(|promise| promise.split_once("tt.divisibility = "));
         after.and_then(|(_, rest)| rest.split(' ').next()?.parse().ok()).unwrap_or(1)
+    }
+
+    /// The bytes of the widest element that is accessed through an argument.
+    pub fn widest_access(&self, argument: usize) -> i64 {
+        self.sites.iter().filter(|site| site.argument == argument).map(|site| site.bytes).max().unwrap_or(1)
     }
 
     /// The attributes of each argument, in their brackets.

@@ -16,6 +16,8 @@ pub struct Strided {
     /// The size and the stride of each, in elements.
     pub axes: Vec<[i64; 2]>,
     pub element_bytes: i64,
+    /// A power of two that divides its address.
+    pub alignment: i64,
     /// Where its storage starts and ends, in bytes from its pointer. `None` if it has nothing but its elements.
     pub storage: Option<[i64; 2]>,
 }
@@ -32,6 +34,8 @@ pub struct Tensor<N = i64> {
     pub(super) rows: Vec<[N; 2]>,
     /// Whether its axes interleave, so that `gaps` may take an element for a gap.
     pub(super) is_interleaved: bool,
+    /// The widest element, in bytes, that its address suits.
+    pub(super) alignment: i64,
     /// `None` if the user has not chosen.
     pub(super) meaning: Option<Meaning>,
     pub(super) contents: Option<Contents>,
@@ -89,7 +93,11 @@ pub enum LimitKind {
 
 impl Tensor {
     /// `bytes` are those of an element of the kernel's pointer.
-    pub fn new(Strided { axes, element_bytes, storage }: &Strided, bytes: i64, meaning: Option<Meaning>) -> Self {
+    pub fn new(
+        Strided { axes, element_bytes, alignment, storage }: &Strided,
+        bytes: i64,
+        meaning: Option<Meaning>,
+    ) -> Self {
         let is_empty = axes.iter().any(|&[size, _]| size == 0);
         let moving = axes.iter().filter(|&&[size, stride]| !is_empty && size > 1 && stride != 0);
         let moving = moving.map(|&[size, stride]| [size, stride.saturating_mul(*element_bytes)]);
@@ -116,7 +124,8 @@ impl Tensor {
         }
         let inward = |[start, end]: [i64; 2]| [-(-start).div_euclid(bytes), end.div_euclid(bytes)];
         let span = inward([lowest, lowest + width]);
-        Self { span, storage: storage.map_or(span, inward), gaps, rows, is_interleaved, meaning, contents: None }
+        let storage = storage.map_or(span, inward);
+        Self { span, storage, gaps, rows, is_interleaved, alignment: *alignment, meaning, contents: None }
     }
 
     /// Whether an offset counts its elements from 0.
@@ -192,7 +201,16 @@ impl<N: Copy> Launch<N> {
             Argument::Unknown => Argument::Unknown,
             &Argument::Limit(limit) => Argument::Limit(limit),
             &Argument::Integer(value) => Argument::Integer(change(Quantity::Integer(at), value)),
-            &Argument::Tensor(Tensor { span, storage, ref gaps, ref rows, is_interleaved, meaning, ref contents }) => {
+            &Argument::Tensor(Tensor {
+                span,
+                storage,
+                ref gaps,
+                ref rows,
+                is_interleaved,
+                alignment,
+                meaning,
+                ref contents,
+            }) => {
                 let span = [change(Quantity::Layout, span[0]), change(Quantity::Span(at), span[1])];
                 let mut pair = |pair: &[N; 2]| pair.map(|number| change(Quantity::Layout, number));
                 let (storage, gaps, rows) =
@@ -203,6 +221,7 @@ impl<N: Copy> Launch<N> {
                     gaps,
                     rows,
                     is_interleaved,
+                    alignment,
                     meaning,
                     contents: contents.clone(),
                 })

@@ -151,7 +151,12 @@ impl<E: From<Error>> LaunchAdapter<'_, E> {
         let slots = self.masks.slots.iter().filter(|slot| slot.kind.is_some());
         launch.arguments.extend(slots.map(|slot| Argument::Limit(slot.limits[0])));
         if self.masks.outside == Outside::Count {
-            let counts = Strided { axes: vec![[self.masks.sites.len() as i64, 1]], element_bytes: 8, storage: None };
+            let counts = Strided {
+                axes: vec![[self.masks.sites.len() as i64, 1]],
+                element_bytes: 8,
+                alignment: 8,
+                storage: None,
+            };
             launch.arguments.push(Argument::Tensor(Tensor::new(&counts, 8, None)));
         }
         launch
@@ -161,6 +166,9 @@ impl<E: From<Error>> LaunchAdapter<'_, E> {
         let (site, ttir) = (&self.original.sites[number], self.original);
         let (place, buffer) = (ttir.place_of(site), ttir.name(site.argument).to_owned());
         let tensor = self.scope.launch.tensor(site.argument).ok_or_else(not_proved)?;
+        if tensor.alignment < site.bytes {
+            return Err(Error::Misaligned { place, buffer, bytes: site.bytes });
+        }
         if doubts.is_ambiguous {
             return Err(Error::Ambiguous { place, access: site.verb.into(), buffer });
         }

@@ -113,6 +113,10 @@ impl Visit<'_, '_> {
             let size = if is_clear { width } else { self.im.p.opaque(Interval::new(0, 1), &[]) };
             bounds.push(Bound { role: Role::Inside, index, size, subject: Subject::Row(self.site.argument) });
         }
+        if tensor.is_some_and(|tensor| tensor.alignment < self.site.bytes) {
+            // An offset counts whole elements, so no lane is aligned. This is proved only where none is active.
+            bounds.push(Bound { size: self.im.p.opaque(Interval::new(0, 1), &[]), ..bounds[0] });
+        }
         bounds
     }
 

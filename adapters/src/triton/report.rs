@@ -7,7 +7,7 @@ use super::kernel::{Error, Ttir, prefix};
 use super::launch::{Argument, Launch};
 use super::overflow::Overflow;
 use super::reader::{Breadth, Scope, read_bounds};
-use super::sites::access;
+use super::sites::{Site as Access, access};
 use super::total::Undefined;
 use crate::Place;
 use crate::host::{Counterexample, Program, Report, Site, Verdict};
@@ -71,6 +71,13 @@ impl Ttir {
         let mut causes = Vec::new();
         for (at, (site, &number)) in sites.iter_mut().zip(&numbers).enumerate() {
             let (doubts, name) = (doubts.remove(&number).unwrap_or_default(), site.buffer.clone());
+            let Access { argument, bytes, .. } = self.sites[number];
+            if site.verdict != Verdict::Proved && launch.tensor(argument).is_some_and(|it| it.alignment < bytes) {
+                site.doubts = vec![format!("the address of `{name}` is not aligned to {bytes} bytes")];
+                site.verdict = Verdict::Unknown;
+                causes.push(Some(Cause::Unproved));
+                continue;
+            }
             if rests_on_a_sign(at) {
                 site.doubts.pop();
                 site.doubts.push(

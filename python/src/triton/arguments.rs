@@ -75,14 +75,21 @@ pub fn add_details(tensor: &Bound<PyAny>, key: &mut Key) -> PyResult<()> {
         let bytes = tensor.call_method0(intern!(py, "untyped_storage"))?.call_method0(intern!(py, "nbytes"))?;
         Ok([tensor.call_method0(intern!(py, "storage_offset"))?.extract()?, bytes.extract()?])
     };
-    key.extend(of_pytorch().or_else(|_| strided(tensor).map(|strided| strided.storage.unwrap_or_default()))?);
+    key.extend(of_pytorch().or_else(|_| strided(tensor, 1).map(|strided| strided.storage.unwrap_or_default()))?);
     Ok(())
 }
 
-pub fn strided(tensor: &Bound<PyAny>) -> PyResult<Strided> {
+/// The greatest power of two that divides both its address and `wanted`.
+pub fn alignment(tensor: &Bound<PyAny>, wanted: i64) -> PyResult<i64> {
+    let address = integer(&tensor.call_method0(intern!(tensor.py(), "data_ptr"))?)?;
+    Ok(1 << (address | wanted).trailing_zeros())
+}
+
+pub fn strided(tensor: &Bound<PyAny>, wanted_alignment: i64) -> PyResult<Strided> {
     let mut key = Key::new();
     layout(tensor, &mut key)?;
     let (element_bytes, rank) = (key[key.len() - 1], (key.len() - 2) / 2);
     let axes = (1..=rank).map(|axis| [key[axis], key[rank + axis]]).collect();
-    Ok(Strided { axes, element_bytes, storage: storage(tensor, element_bytes)? })
+    let alignment = alignment(tensor, wanted_alignment)?;
+    Ok(Strided { axes, element_bytes, alignment, storage: storage(tensor, element_bytes)? })
 }

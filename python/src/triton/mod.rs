@@ -27,6 +27,8 @@ struct Parameter {
     bytes: Option<i64>,
     meaning: Option<Meaning>,
     divisibility: i64,
+    /// For a tensor, all the alignment that matters.
+    alignment: i64,
 }
 
 #[pyclass(frozen, module = "tileguard._native")]
@@ -54,11 +56,14 @@ impl Judge {
 
     fn outline(&self, grid: Grid, arguments: &Bound<PyTuple>) -> PyResult<Key> {
         let mut key = Key::from_slice(&grid);
-        for Parameter { path, bytes, meaning, .. } in &self.parameters {
+        for Parameter { path, bytes, meaning, alignment, .. } in &self.parameters {
             let argument = arguments::at(arguments, path)?;
             match bytes {
                 None => key.push(arguments::integer(&argument)?),
-                Some(_) => arguments::add_outline(&argument, &mut key)?,
+                Some(_) => {
+                    key.push(arguments::alignment(&argument, *alignment)?);
+                    arguments::add_outline(&argument, &mut key)?;
+                }
             }
             if bytes.is_some() && *meaning == Some(Meaning::Storage) {
                 arguments::add_details(&argument, &mut key)?;
@@ -76,14 +81,20 @@ impl Judge {
 
     fn launch(&self, grid: Grid, arguments: &Bound<PyTuple>) -> PyResult<Launch> {
         let mut launch = Launch { grid, arguments: vec![Argument::Unknown; self.ttir.argument_count()] };
-        for &Parameter { position, ref path, bytes, meaning, divisibility } in &self.parameters {
+        for &Parameter { position, ref path, bytes, meaning, divisibility, alignment } in &self.parameters {
             let (argument, name) = (arguments::at(arguments, path)?, self.ttir.name(position));
             launch.arguments[position] = match bytes {
                 Some(bytes) => {
-                    let strided = arguments::strided(&argument).map_err(|_| {
+                    let strided = arguments::strided(&argument, alignment).map_err(|_| {
                         let kind = argument.get_type().name().map(|name| name.to_string()).unwrap_or_default();
                         failure(format!("`{name}` is given as {kind}, so its span is not known: pass a tensor"))
                     })?;
+                    if strided.alignment < divisibility {
+                        let message = format!(
+                            "`{name}` is not aligned to the {divisibility} bytes that this kernel was compiled for"
+                        );
+                        return Err(failure(message));
+                    }
                     Argument::Tensor(Tensor::new(&strided, bytes, meaning))
                 }
                 None => match arguments::integer(&argument)? {
@@ -158,7 +169,8 @@ impl Judge {
         let parameter = |(position, (_, path, meaning)): (usize, (_, Vec<_>, Option<String>))| {
             let meaning = meaning.map(|meaning| one_of("bounds", &meaning)).transpose()?;
             let (bytes, divisibility) = (ttir.pointee_bytes(position), ttir.divisibility(position));
-            Ok(Parameter { position, path, bytes, meaning, divisibility })
+            let alignment = divisibility.max(ttir.widest_access(position));
+            Ok(Parameter { position, path, bytes, meaning, divisibility, alignment })
         };
         let deciding =
             parameters.into_iter().enumerate().filter(|(at, (_, path, _))| !path.is_empty() && ttir.is_deciding(*at));

@@ -11,7 +11,7 @@ from typing import Any, Protocol, TypeAlias, cast
 
 from triton.compiler import CompiledKernel
 
-from ..errors import UnprovedWarning
+from ..errors import Error, UnprovedWarning
 from ._judge import Arguments, Grid, Judge
 from ._policy import Policy
 from ._ttir import compile_mended, generic_ttir
@@ -84,7 +84,10 @@ switch: Switch | None = None
 
 def _guard_anew(compiled: Any) -> Guard | None:
     if (policy := Policy.written_in(getattr(compiled.src, "fn", None))) is not None:
-        compiled.tileguard = Guard(compiled, policy)
+        guard = Guard(compiled, policy)
+        for descriptor in (it for it in guard.judge.parameters if not it.path):
+            raise Error(f"`{descriptor.name}` is a tensor descriptor, which `safe` cannot guard")
+        compiled.tileguard = guard
     elif switch:
         compiled.tileguard, compiled.tileguard_switch = switch.guard(compiled), switch
     else:
